@@ -1,0 +1,68 @@
+{{/* What the operator may do in a watched namespace. docs/security.md says why. */}}
+{{- define "quorate.rules" -}}
+- apiGroups: [quorate.dev]
+  resources: [etcdclusters]
+  verbs: [get, list, watch, patch]
+- apiGroups: [quorate.dev]
+  resources: [externalclusters]
+  verbs: [list, watch]
+- apiGroups: [quorate.dev]
+  resources: [etcdclusters/status, externalclusters/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods, persistentvolumeclaims, services, secrets, configmaps]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list, create]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, watch, create, patch, delete]
+{{- end }}
+
+{{/* A Role and its binding, or without a namespace a ClusterRole and its binding. */}}
+{{- define "quorate.grant" -}}
+{{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") }}
+{{- range list $kind (print $kind "Binding") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}
+metadata:
+  name: {{ $.name }}
+  {{- with $.namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "quorate.labels" $.root | nindent 4 }}
+{{- if eq . $kind }}
+rules: {{- $.rules | nindent 2 }}
+{{- else }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $.name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "quorate.name" $.root }}
+    namespace: {{ quote $.root.Release.Namespace }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "quorate.leaseRules" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "quorate.name" . }}]
+  verbs: [get, update]
+{{- end }}
+
+{{- define "quorate.nodeRules" -}}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
+{{- end }}

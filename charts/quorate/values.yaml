@@ -1,0 +1,31 @@
+# docs/install.md describes every value.
+image:
+  repository: quorate
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+etcdImage: gcr.io/etcd-development/etcd
+clusterDomain: cluster.local
+
+replicaCount: 2
+watchNamespaces: []
+readNodes: null
+
+crds:
+  install: true
+
+log:
+  format: text
+  level: info
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""

@@ -1,0 +1,97 @@
+//! The names, labels and ports of a managed cluster's objects. Users and stored objects depend on all of them.
+
+pub const CLUSTER_LABEL: &str = "quorate.dev/cluster";
+pub const MEMBER_LABEL: &str = "quorate.dev/member";
+pub const TOKEN_LABEL: &str = "quorate.dev/token";
+/// On the Pods that the client Service may select.
+pub const SERVING_LABEL: &str = "quorate.dev/serving";
+/// On the Pods that the disruption budget counts.
+pub const VOTER_LABEL: &str = "quorate.dev/voter";
+pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+pub const MANAGER: &str = "quorate";
+
+pub const INITIAL_CLUSTER_ANNOTATION: &str = "quorate.dev/initial-cluster";
+pub const INITIAL_STATE_ANNOTATION: &str = "quorate.dev/initial-cluster-state";
+pub const MEMBER_ID_ANNOTATION: &str = "quorate.dev/member-id";
+pub const CLUSTER_ID_ANNOTATION: &str = "quorate.dev/cluster-id";
+pub const FUSED_ANNOTATION: &str = "quorate.dev/fused";
+/// A hash of what an object was meant to be when it was made.
+pub const INTENT_ANNOTATION: &str = "quorate.dev/intent";
+/// Lists the annotations that came from the spec, so that one removed there can be told from another controller's.
+pub const OWN_ANNOTATIONS: &str = "quorate.dev/annotations";
+pub const REPLACE_ANNOTATION: &str = "quorate.dev/replace";
+
+/// A founder's readiness gate. The kubelet can only honour it after it has seen the fuse.
+pub const FUSE_GATE: &str = "quorate.dev/fused";
+pub const CONTAINER: &str = "etcd";
+
+pub const CLIENT_PORT: u16 = 2379;
+pub const PEER_PORT: u16 = 2380;
+pub const METRICS_PORT: u16 = 2381;
+
+/// The `N` in a member's name `NAME-N`. It is never used twice.
+pub type Ordinal = u32;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Names {
+    pub namespace: String,
+    pub cluster: String,
+}
+
+impl Names {
+    pub fn member(&self, ordinal: Ordinal) -> String {
+        format!("{}-{ordinal}", self.cluster)
+    }
+
+    pub fn ordinal(&self, member: &str) -> Option<Ordinal> {
+        let ordinal = member.strip_prefix(&self.cluster)?.strip_prefix('-')?.parse().ok()?;
+        (self.member(ordinal) == member).then_some(ordinal)
+    }
+
+    pub fn host(&self, service: &str) -> String {
+        format!("{service}.{}.svc", self.namespace)
+    }
+
+    pub fn member_host(&self, ordinal: Ordinal) -> String {
+        self.host(&self.member(ordinal))
+    }
+
+    pub fn peer_url(&self, ordinal: Ordinal) -> String {
+        format!("https://{}:{PEER_PORT}", self.member_host(ordinal))
+    }
+
+    /// Peer URLs identify members, because a member has no name in etcd's list until it has started.
+    pub fn ordinal_of_peer(&self, url: &str) -> Option<Ordinal> {
+        let ordinal = self.ordinal(url.strip_prefix("https://")?.split('.').next()?)?;
+        (self.peer_url(ordinal) == url).then_some(ordinal)
+    }
+
+    pub fn member_secret(&self, ordinal: Ordinal) -> String {
+        format!("{}-tls", self.member(ordinal))
+    }
+
+    pub fn state(&self) -> String {
+        format!("{}-state", self.cluster)
+    }
+
+    pub fn client_ca(&self) -> String {
+        format!("{}-ca", self.cluster)
+    }
+
+    // Not NAME-peer-ca, which is the client CA of a cluster called NAME-peer.
+    pub fn peer_ca(&self) -> String {
+        format!("{}-peerca", self.cluster)
+    }
+
+    pub fn client_secret(&self) -> String {
+        format!("{}-client", self.cluster)
+    }
+
+    pub fn root_secret(&self) -> String {
+        format!("{}-root", self.cluster)
+    }
+
+    pub fn selector(&self) -> String {
+        format!("{MANAGED_BY_LABEL}={MANAGER},{CLUSTER_LABEL}={}", self.cluster)
+    }
+}

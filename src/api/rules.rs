@@ -1,0 +1,161 @@
+//! What `kubectl apply` refuses. Each message says what to write instead.
+
+use super::version::MINORS;
+
+/// A CEL rule on the field at a dotted path, where `*` stands for a list's items or a map's values.
+pub struct Rule {
+    pub path: &'static str,
+    pub rule: String,
+    pub message: String,
+}
+
+fn rule(path: &'static str, rule: impl Into<String>, message: impl Into<String>) -> Rule {
+    Rule { path, rule: rule.into(), message: message.into() }
+}
+
+const LABEL: &str = "[a-z]([-a-z0-9]*[a-z0-9])?";
+const DNS_NAME: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*";
+
+fn span(path: &'static str, least: &str, most: &str) -> Rule {
+    let well_formed = "type(self) == string && self.matches('^([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+$')";
+    rule(
+        path,
+        format!("{well_formed} && duration(self) >= duration('{least}') && duration(self) <= duration('{most}')"),
+        format!("must be a duration from {least} to {most}, with a unit of ms, s, m or h, such as 1m30s"),
+    )
+}
+
+fn object_name(path: &'static str, kind: &str) -> Rule {
+    rule(path, format!("self.matches('^{DNS_NAME}$')"), format!("must be the name of a {kind}, with no namespace"))
+}
+
+/// Transition rules only run when both sides have the field, so optional ones are judged from their parent.
+fn fixed(parent: &'static str, field: &str, why: &str) -> Rule {
+    let same =
+        format!("has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})");
+    rule(parent, same, format!("{field} cannot be changed: {why}"))
+}
+
+fn health() -> [Rule; 2] {
+    [span("spec.health.interval", "250ms", "5m"), span("spec.health.timeout", "500ms", "1m")]
+}
+
+fn version() -> Rule {
+    let supported = MINORS.iter().map(|minor| {
+        format!("(self.split('.')[1] == '{}' && int(self.split('.')[2]) >= {})", minor.number, minor.first_patch)
+    });
+    let listed = MINORS.iter().map(|minor| format!("3.{}.{}", minor.number, minor.first_patch));
+    rule(
+        "spec.version",
+        format!("self.matches('^v?3[.][0-9][.][0-9]{{1,3}}$') && ({})", supported.collect::<Vec<_>>().join(" || ")),
+        format!(
+            "must be a full etcd version such as 3.6.18: one of {}, or a later patch of these",
+            listed.collect::<Vec<_>>().join(", ")
+        ),
+    )
+}
+
+pub fn etcd_cluster() -> Vec<Rule> {
+    let quantity = "must be a quantity such as 500m, 2, 512Mi or 4Gi";
+    let not_yet = "it is fixed when the cluster is made";
+    let mut rules = vec![
+        rule(
+            "",
+            format!("self.metadata.name.size() <= 52 && self.metadata.name.matches('^{LABEL}$')"),
+            "metadata.name becomes part of Service names: start it with a letter, use no dots, and keep it to 52 \
+             characters",
+        ),
+        rule(
+            "",
+            "!has(self.spec.service.name) || !self.spec.service.name.matches('-[0-9]+$') || \
+             self.spec.service.name.substring(0, self.spec.service.name.lastIndexOf('-')) != self.metadata.name",
+            "spec.service.name must not be NAME-N, which is a member's Service; choose another",
+        ),
+        version(),
+        rule(
+            "spec.replicas",
+            "self in [1, 3, 5, 7]",
+            "must be 1, 3, 5 or 7: an even number survives no more failures than the odd one below it",
+        ),
+        rule(
+            "spec.image",
+            "self.matches('^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$') && !self.contains('://')",
+            "must be an image name such as registry.example.com/etcd, with no scheme or spaces",
+        ),
+        rule(
+            "spec.storage.size",
+            "type(self) == int ? self >= 1000000000 : isQuantity(self) && !quantity(self).isLessThan(quantity('1G'))",
+            "must be a size of at least 1G, such as 8Gi (not 8GB); etcd's log alone can take 400Mi",
+        ),
+        rule(
+            "spec.storage.storageClassName",
+            format!("self == '' || self.matches('^{DNS_NAME}$')"),
+            "must be the name of a StorageClass; see kubectl get storageclasses",
+        ),
+        rule("spec.resources.requests.*", "type(self) == int || isQuantity(self)", quantity),
+        rule("spec.resources.limits.*", "type(self) == int || isQuantity(self)", quantity),
+        rule(
+            "spec.podTemplate.spec.containers.*",
+            "self.name == 'etcd' || has(self.image)",
+            "the member's container is named etcd; any other container needs an image",
+        ),
+        rule(
+            "spec.podTemplate.spec.containers.*",
+            "self.name != 'etcd' || !(has(self.image) || has(self.command) || has(self.args))",
+            "remove image, command and args from the etcd container; use spec.image and spec.config",
+        ),
+        rule(
+            "spec.podTemplate.spec.volumes.*",
+            "!(self.name in ['data', 'tls'])",
+            "the volumes named data and tls are Quorate's; choose another name",
+        ),
+        object_name("spec.tls.caSecret", "Secret"),
+        rule(
+            "spec.tls.extraNames.*",
+            format!(
+                "self.matches('(?i)^([*][.])?{DNS_NAME}[.]?$') || self.matches('^[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*$')"
+            ),
+            "must be a DNS name or an IP address, with no scheme or port",
+        ),
+        span("spec.tls.validity", "1m", "87600h"),
+        rule(
+            "spec.tls",
+            "self.client != 'Plain' || !(has(self.caSecret) || has(self.extraNames))",
+            "caSecret and extraNames have no effect with client: Plain; remove them, or use Server or Mutual",
+        ),
+        rule(
+            "spec.service.name",
+            format!("self.matches('^{LABEL}$')"),
+            "must start with a letter and hold only lower-case letters, digits and dashes",
+        ),
+        span("spec.repair.after", "10s", "720h"),
+        fixed("spec.storage", "size", not_yet),
+        fixed("spec.storage", "storageClassName", not_yet),
+        fixed("spec.service", "name", not_yet),
+    ];
+    rules.extend(["version", "image", "resources", "config", "podTemplate", "tls"].map(|f| fixed("spec", f, not_yet)));
+    rules.extend(health());
+    rules
+}
+
+pub fn external_cluster() -> Vec<Rule> {
+    let address = r"(https?://)?[^\\s,/@?#]+/*";
+    let mut rules = vec![
+        rule("", "self.metadata.name.size() <= 63", "metadata.name is used as a label; keep it to 63 characters"),
+        rule(
+            "spec.endpoints.*",
+            format!(r"self.matches('(?i)^\\s*{address}(\\s*,\\s*{address})*,?\\s*$')"),
+            "must be an address such as https://10.0.0.1:2379, with no path; a user name and password go in \
+             credentialsSecret",
+        ),
+        object_name("spec.credentialsSecret", "Secret"),
+        rule(
+            "spec.serverName",
+            format!("self.matches('(?i)^{DNS_NAME}$') && !self.matches('^[0-9.]+$')"),
+            "must be a DNS name from the members' certificates; leave it out to check the address that is dialled",
+        ),
+        fixed("spec", "protocol", "make a new resource for a different cluster"),
+    ];
+    rules.extend(health());
+    rules
+}

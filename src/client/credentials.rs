@@ -1,0 +1,101 @@
+//! What we present to members and whom we trust, from the keys of a Secret.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+use crate::{
+    health::{Fault, FaultKind},
+    pki,
+};
+
+/// It has no `Debug`, so that no key or password can reach a log.
+pub struct Credentials {
+    roots: Option<Arc<RootCertStore>>,
+    identity: Option<Arc<rustls::sign::SingleCertAndKey>>,
+    pub(super) login: Option<(String, String)>,
+}
+
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(roots)
+});
+
+impl Credentials {
+    pub const NONE: Self = Self { roots: None, identity: None, login: None };
+
+    /// `key` looks up `ca.crt`, `tls.crt`, `tls.key`, `username` and `password`.
+    pub fn from_keys<'a>(key: impl Fn(&str) -> Option<&'a [u8]>) -> Result<Self, String> {
+        let key = |name| key(name).filter(|bytes| !bytes.is_empty());
+        let roots = key("ca.crt").map(|pem| {
+            let mut roots = RootCertStore::empty();
+            let (added, _) = roots.add_parsable_certificates(certificates(pem));
+            if added > 0 { Ok(Arc::new(roots)) } else { Err("ca.crt holds no PEM certificate") }
+        });
+        let identity = match (key("tls.crt"), key("tls.key")) {
+            (Some(chain), Some(private)) => Some(Arc::new(identity(chain, private)?.into())),
+            (None, None) => None,
+            _ => return Err("tls.crt and tls.key must be given together".into()),
+        };
+        // `echo secret | base64` and most editors leave a line end that is no part of the password.
+        let text = |bytes| String::from_utf8_lossy(bytes).trim_end_matches(['\r', '\n']).to_owned();
+        let login = match (key("username"), key("password")) {
+            (Some(name), Some(password)) => Some((text(name), text(password))),
+            (None, None) => None,
+            _ => return Err("username and password must be given together".into()),
+        };
+        Ok(Self { roots: roots.transpose()?, identity, login })
+    }
+
+    pub fn has_certificates(&self) -> bool {
+        self.roots.is_some() || self.identity.is_some()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.has_certificates() && self.login.is_none()
+    }
+
+    pub(super) fn tls(&self, alpn: &[u8]) -> Result<ClientConfig, Fault> {
+        let builder = ClientConfig::builder_with_provider(pki::provider())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| FaultKind::TlsFailed.because(error.to_string()))?
+            .with_root_certificates(self.roots.as_ref().unwrap_or_else(|| &SYSTEM_ROOTS).clone());
+        let mut config = match &self.identity {
+            Some(identity) => builder.with_client_cert_resolver(identity.clone()),
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![alpn.to_vec()];
+        config.resumption = rustls::client::Resumption::disabled();
+        Ok(config)
+    }
+
+    /// For plain HTTP, where reqwest still wants a TLS setup and the system's roots would only cost memory.
+    pub(super) fn trusting_nobody() -> Self {
+        Self { roots: Some(Arc::new(RootCertStore::empty())), ..Self::NONE }
+    }
+}
+
+fn certificates(pem: &[u8]) -> impl Iterator<Item = CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem).map_while(Result::ok)
+}
+
+fn identity(chain: &[u8], private: &[u8]) -> Result<rustls::sign::CertifiedKey, String> {
+    let private = PrivateKeyDer::from_pem_slice(private).map_err(|_| "tls.key holds no unencrypted PEM private key")?;
+    let chain: Vec<_> = certificates(chain).collect();
+    if chain.is_empty() {
+        return Err("tls.crt holds no PEM certificate".into());
+    }
+    let key = pki::signing_key(private).map_err(|why| format!("tls.key: {why}"))?;
+    let identity = rustls::sign::CertifiedKey::new(chain, key);
+    // Other errors mean a certificate that we cannot parse, such as openssl's version 1, but that etcd accepts.
+    match identity.keys_match() {
+        Err(rustls::Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)) => {
+            Err("tls.key is not the key of tls.crt".into())
+        }
+        _ => Ok(identity),
+    }
+}

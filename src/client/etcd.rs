@@ -1,0 +1,205 @@
+//! etcd's gRPC interface, over one HTTP/2 connection to one member.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    task::JoinSet,
+};
+use tonic::body::Body;
+
+use self::pb::{
+    auth_client::AuthClient, cluster_client::ClusterClient, kv_client::KvClient, maintenance_client::MaintenanceClient,
+};
+use super::{Credentials, Route, faults, printable, retry};
+use crate::{
+    api::{ClusterId, MemberId},
+    health::{Alarm, Fault, FaultKind, Peer, Reading, Roster},
+};
+
+#[allow(clippy::all, dead_code)]
+mod pb {
+    tonic::include_proto!("etcdserverpb");
+}
+
+/// Room for the largest member list that we accept, many times over.
+const MAX_REPLY: usize = 256 << 10;
+
+macro_rules! rpc {
+    ($client:ident.$method:ident($etcd:expr, $request:expr)) => {
+        async {
+            let mut client =
+                $client::with_origin($etcd.channel.clone(), $etcd.origin.clone()).max_decoding_message_size(MAX_REPLY);
+            client.$method($request).await.map(tonic::Response::into_inner).map_err(faults::of_status)
+        }
+    };
+}
+
+pub struct Etcd {
+    channel: Channel,
+    origin: http::Uri,
+    /// Drives the connection, and closes it when dropped.
+    connection: JoinSet<()>,
+}
+
+impl Etcd {
+    pub async fn connect(route: &Route, credentials: &Credentials) -> Result<Self, Fault> {
+        let tcp = route.connect().await?;
+        let mut etcd = if route.endpoint.tls {
+            let connector = tokio_rustls::TlsConnector::from(Arc::new(credentials.tls(b"h2")?));
+            let tls = connector.connect(route.tls_name()?, tcp).await.map_err(|error| faults::of_transport(&error))?;
+            Self::over(tls, route).await?
+        } else {
+            Self::over(tcp, route).await?
+        };
+        if let Some((name, password)) = credentials.login.clone() {
+            match rpc!(AuthClient.authenticate(etcd, pb::AuthenticateRequest { name, password })).await {
+                Ok(reply) => etcd.channel.token = reply.token.parse().ok(),
+                Err(fault) if faults::says(&fault, "authentication is not enabled") => {}
+                // A learner signs nobody in, and tells its status to anyone whom it would tell at all.
+                Err(fault) if faults::says(&fault, "rpc not supported for learner") => {}
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(etcd)
+    }
+
+    async fn over(io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, route: &Route) -> Result<Self, Fault> {
+        let origin =
+            route.endpoint.to_string().parse().map_err(|_| FaultKind::Unreachable.because("the address is no URL"))?;
+        let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(io));
+        let (send, driver) = handshake.await.map_err(|error| faults::of_transport(&error))?;
+        let mut connection = JoinSet::new();
+        connection.spawn(driver.map(drop));
+        Ok(Self { channel: Channel { send, token: None }, origin, connection })
+    }
+
+    pub(super) async fn closed(&mut self) {
+        self.connection.join_next().await;
+    }
+
+    /// Neither call goes through the raft log. They run together, so a slow link costs its delay once.
+    pub(super) async fn probe(&self) -> Result<Reading, Fault> {
+        let mut roster = std::pin::pin!(futures::future::maybe_done(self.roster()));
+        let status = rpc!(MaintenanceClient.status(self, pb::Empty {}));
+        let status = tokio::select! {
+            biased;
+            status = status => status?,
+            never = roster.as_mut().then(|()| std::future::pending()) => never,
+        };
+        let header = status.header.ok_or_else(|| FaultKind::BadReply.because("its status does not say who it is"))?;
+        if status.leader == 0 {
+            return Err(FaultKind::NoLeader.because("it has no leader"));
+        }
+        let roster = if status.is_learner {
+            None
+        } else {
+            roster.as_mut().await;
+            roster.take_output().transpose()?
+        };
+        if roster.is_some() && status.version.starts_with("3.4.") {
+            self.read().await?;
+        }
+        let raised = |word| status.errors.iter().any(|error| error.contains(word));
+        let alarms = [("NOSPACE", Alarm::NoSpace), ("CORRUPT", Alarm::Corrupt)];
+        Ok(Reading {
+            cluster: ClusterId(header.cluster_id),
+            member: Some(MemberId(header.member_id)),
+            leader: MemberId(status.leader),
+            learner: status.is_learner,
+            version: printable(&status.version),
+            alarms: alarms.into_iter().filter(|(word, _)| raised(*word)).map(|(_, alarm)| alarm).collect(),
+            roster,
+            revision: header.revision,
+            applied: status.raft_applied_index,
+            db_size: status.db_size.unsigned_abs(),
+            db_in_use: status.db_size_in_use.unsigned_abs(),
+            db_quota: (status.db_size_quota > 0).then_some(status.db_size_quota.unsigned_abs()),
+        })
+    }
+
+    /// From 3.5 on this is a linearizable read. An election fails the reads in flight, so those are repeated.
+    async fn roster(&self) -> Result<Roster, Fault> {
+        let list = || rpc!(ClusterClient.member_list(self, pb::MemberListRequest { linearizable: true }));
+        let members = retry::repeat(Duration::MAX, |fault| fault.kind == FaultKind::Unavailable, list).await?.members;
+        super::roster(members.into_iter().map(|member| Peer {
+            id: MemberId(member.id),
+            name: member.name,
+            peer_urls: member.peer_urls,
+            client_urls: member.client_urls,
+            learner: member.is_learner,
+        }))
+    }
+
+    /// Permissions are checked after the read has reached quorum, so a denial proves as much as a value.
+    async fn read(&self) -> Result<(), Fault> {
+        let read = rpc!(KvClient.range(self, pb::RangeRequest { key: b"health".into(), count_only: true }));
+        done(read.await, &["permission denied"])
+    }
+
+    pub async fn add_learner(&self, peer_url: &str) -> Result<(), Fault> {
+        let request = pb::MemberAddRequest { peer_urls: vec![peer_url.into()], is_learner: true };
+        done(
+            rpc!(ClusterClient.member_add(self, request)).await,
+            &["Peer URLs already exists", "member ID already exist"],
+        )
+    }
+
+    pub async fn promote(&self, MemberId(id): MemberId) -> Result<(), Fault> {
+        done(
+            rpc!(ClusterClient.member_promote(self, pb::MemberRequest { id })).await,
+            &["can only promote a learner member"],
+        )
+    }
+
+    pub async fn remove(&self, MemberId(id): MemberId) -> Result<(), Fault> {
+        done(rpc!(ClusterClient.member_remove(self, pb::MemberRequest { id })).await, &["member not found"])
+    }
+
+    /// Only the leader takes this call.
+    pub async fn move_leader(&self, MemberId(id): MemberId) -> Result<(), Fault> {
+        done(rpc!(MaintenanceClient.move_leader(self, pb::MemberRequest { id })).await, &[])
+    }
+}
+
+/// A call may have landed before, so the messages that mean "already so" are a success.
+fn done<T>(reply: Result<T, Fault>, as_good: &[&str]) -> Result<(), Fault> {
+    match reply {
+        Err(fault) if !as_good.iter().any(|message| faults::says(&fault, message)) => Err(fault),
+        _ => Ok(()),
+    }
+}
+
+#[derive(Clone)]
+struct Channel {
+    send: http2::SendRequest<Body>,
+    token: Option<http::HeaderValue>,
+}
+
+impl tower::Service<http::Request<Body>> for Channel {
+    type Response = http::Response<hyper::body::Incoming>;
+    type Error = hyper::Error;
+    type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+        // Without this, a call to a member that has no leader waits for one. Status must answer regardless.
+        if !request.uri().path().ends_with("/Status") {
+            request.headers_mut().insert("hasleader", http::HeaderValue::from_static("true"));
+        }
+        if let Some(token) = &self.token {
+            request.headers_mut().insert("token", token.clone());
+        }
+        self.send.send_request(request).boxed()
+    }
+}

@@ -1,0 +1,129 @@
+//! The objects that carry our labels, by cluster. kube's own store would make each reconcile scan every cluster's.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt::Debug,
+    pin::pin,
+    sync::{Arc, Mutex},
+};
+
+use futures::StreamExt;
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        core::v1::{ConfigMap, PersistentVolumeClaim, Pod, PodSpec, Secret, Service},
+        policy::v1::PodDisruptionBudget,
+    },
+};
+use kube::{Resource, ResourceExt, runtime::watcher::Event};
+use serde::de::DeserializeOwned;
+
+use super::Scope;
+use crate::{
+    api::names::{self, Names},
+    platform::lock,
+};
+
+pub type ByName<K> = BTreeMap<String, Arc<K>>;
+type Wake<'a> = &'a (dyn Fn(&str, &str) + Sync);
+
+pub const WATCHES: [&str; 6] = ["pods", "claims", "configmaps", "secrets", "services", "budgets"];
+
+#[derive(Default)]
+pub struct Caches {
+    pub pods: Cache<Pod>,
+    pub claims: Cache<PersistentVolumeClaim>,
+    pub states: Cache<ConfigMap>,
+    pub secrets: Cache<Secret>,
+    pub services: Cache<Service>,
+    pub budgets: Cache<PodDisruptionBudget>,
+}
+
+impl Caches {
+    pub async fn follow(&self, scope: &Scope, wake: Wake<'_>) {
+        let [pods, claims, states, secrets, services, budgets] = WATCHES;
+        let slim = |pod: &mut Pod| {
+            pod.spec = pod.spec.take().map(|spec| PodSpec {
+                node_name: spec.node_name,
+                readiness_gates: spec.readiness_gates,
+                ..PodSpec::default()
+            });
+        };
+        tokio::join!(
+            self.pods.follow(pods, scope, wake, slim),
+            self.claims.follow(claims, scope, wake, |_| ()),
+            self.states.follow(states, scope, wake, |_| ()),
+            self.secrets.follow(secrets, scope, wake, |_| ()),
+            self.services.follow(services, scope, wake, |_| ()),
+            self.budgets.follow(budgets, scope, wake, |_| ()),
+        );
+    }
+}
+
+pub struct Cache<K>(Mutex<Option<HashMap<Names, ByName<K>>>>);
+
+impl<K> Default for Cache<K> {
+    fn default() -> Self {
+        Self(Mutex::new(None))
+    }
+}
+
+impl<K> Cache<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    /// Absent until the first list is in: not knowing is not the same as there being none.
+    pub fn of(&self, names: &Names) -> Option<ByName<K>> {
+        lock(&self.0).as_ref().map(|clusters| clusters.get(names).cloned().unwrap_or_default())
+    }
+
+    async fn follow(&self, watch: &'static str, scope: &Scope, wake: Wake<'_>, slim: fn(&mut K)) {
+        let labels = format!("{}={},{}", names::MANAGED_BY_LABEL, names::MANAGER, names::CLUSTER_LABEL);
+        let mut events = pin!(scope.watches.watch(watch, scope.watched::<K>(), &labels));
+        let mut listed = HashMap::new();
+        let put = |clusters: &mut HashMap<Names, ByName<K>>, mut object: K| {
+            object.meta_mut().managed_fields = None;
+            slim(&mut object);
+            clusters.entry(owner(&object)).or_default().insert(object.name_any(), Arc::new(object));
+        };
+        while let Some(event) = events.next().await {
+            let mut cache = lock(&self.0);
+            let touched = match (event, &mut *cache) {
+                (Event::Init, _) => {
+                    listed.clear();
+                    continue;
+                }
+                (Event::InitApply(object), _) => {
+                    put(&mut listed, object);
+                    continue;
+                }
+                // What vanished while the watch was down has no event of its own.
+                (Event::InitDone, cache) => {
+                    let before = cache.replace(std::mem::take(&mut listed));
+                    before.iter().chain(&*cache).flat_map(HashMap::keys).cloned().collect()
+                }
+                (Event::Apply(object), Some(clusters)) => {
+                    let names = owner(&object);
+                    put(clusters, object);
+                    vec![names]
+                }
+                (Event::Delete(object), Some(clusters)) => {
+                    let names = owner(&object);
+                    let siblings = clusters.entry(names.clone()).or_default();
+                    siblings.remove(&object.name_any());
+                    if siblings.is_empty() {
+                        clusters.remove(&names);
+                    }
+                    vec![names]
+                }
+                (_, None) => continue,
+            };
+            touched.iter().for_each(|names| wake(&names.namespace, &names.cluster));
+        }
+    }
+}
+
+fn owner(object: &impl ResourceExt) -> Names {
+    let cluster = object.labels().get(names::CLUSTER_LABEL).cloned().unwrap_or_default();
+    Names { namespace: object.namespace().unwrap_or_default(), cluster }
+}

@@ -1,0 +1,245 @@
+//! What is the same for every kind: decoding each resource apart, containing its panics, keeping its memory between
+//! reconciles, and writing its status only when that has changed.
+
+use std::{
+    collections::HashMap,
+    fmt::Debug,
+    panic::AssertUnwindSafe,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use futures::{
+    FutureExt, Stream, StreamExt,
+    channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
+};
+use k8s_openapi::{NamespaceResourceScope, jiff::Timestamp};
+use kube::{
+    Resource, ResourceExt,
+    core::DeserializeGuard,
+    runtime::{Controller, WatchStreamExt, controller::Action, reflector, reflector::ObjectRef, watcher::Event},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+use tracing::{Instrument, error, warn};
+
+use super::{Scope, events};
+use crate::{
+    api::ClusterStatus,
+    health::{Reason, Report},
+    monitor::Wake,
+    platform::{backoff::Backoff, lock, objects::Failure},
+};
+
+/// Nothing should depend on this: every change has a trigger. It bounds the harm if one is missed.
+const RESYNC: Duration = Duration::from_mins(5);
+
+pub trait Status: Clone + Default + PartialEq + Serialize + Send + Sync {
+    fn stalled(why: Reason, generation: i64, before: &Self) -> Self;
+    /// Each with whether it is a warning.
+    fn events(before: &Self, after: &Self) -> Vec<(bool, Reason)>;
+}
+
+impl Status for ClusterStatus {
+    fn stalled(why: Reason, generation: i64, before: &Self) -> Self {
+        Report::stalled(why).status(generation, before, Timestamp::now())
+    }
+
+    fn events(before: &Self, after: &Self) -> Vec<(bool, Reason)> {
+        events::between(before, after)
+    }
+}
+
+pub trait Kind:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + Sync + 'static
+{
+    const WATCH: &'static str;
+    type Status: Status;
+    /// Dropped when the resource goes, and with it everything that runs for the resource.
+    type Memory: Send;
+
+    fn status(&self) -> Option<&Self::Status>;
+    fn remember(&self, scope: &Scope, wake: Wake) -> Self::Memory;
+    fn reconcile(
+        &self,
+        memory: &mut Self::Memory,
+        before: &Self::Status,
+        scope: &Scope,
+    ) -> impl Future<Output = Outcome<Self::Status>> + Send;
+}
+
+pub struct Outcome<S> {
+    /// Absent when there is nothing to say yet.
+    pub status: Option<S>,
+    pub again: Option<Duration>,
+}
+
+type Guarded<K> = DeserializeGuard<K>;
+type Ref<K> = ObjectRef<Guarded<K>>;
+
+#[derive(Clone)]
+pub struct Waker<K: Kind>(UnboundedSender<Ref<K>>);
+
+impl<K: Kind> Waker<K> {
+    pub fn new() -> (Self, UnboundedReceiver<Ref<K>>) {
+        let (send, receive) = unbounded();
+        (Self(send), receive)
+    }
+
+    pub fn wake(&self, namespace: &str, name: &str) {
+        // It only fails once the controller has stopped.
+        let _ = self.0.unbounded_send(ObjectRef::new(name).within(namespace));
+    }
+}
+
+struct Slot<K: Kind> {
+    uid: Option<String>,
+    memory: Option<K::Memory>,
+    /// The cache may not show it yet.
+    written: Option<K::Status>,
+    reporting: Backoff,
+    panicking: Backoff,
+}
+
+struct Context<K: Kind> {
+    scope: Arc<Scope>,
+    waker: Waker<K>,
+    store: reflector::Store<Guarded<K>>,
+    slots: Mutex<HashMap<Ref<K>, Slot<K>>>,
+}
+
+pub async fn run<K: Kind>(
+    scope: Arc<Scope>,
+    waker: Waker<K>,
+    wakes: UnboundedReceiver<Ref<K>>,
+    wake_all: impl Stream<Item = ()> + Send + Sync + 'static,
+) {
+    let (store, writer) = reflector::store();
+    let events = scope.watches.watch(K::WATCH, scope.watched::<Guarded<K>>(), "").map(Ok);
+    let context = Arc::new(Context { scope, waker, store: store.clone(), slots: Mutex::default() });
+    let tidy = context.clone();
+    let changed = events
+        .modify(|object| {
+            object.meta_mut().managed_fields = None;
+            object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
+        })
+        .reflect(writer)
+        .inspect(move |event| match event {
+            Ok(Event::Delete(object)) => drop(lock(&tidy.slots).remove(&ObjectRef::from_obj(object))),
+            Ok(Event::InitDone) => lock(&tidy.slots).retain(|key, _| tidy.store.get(key).is_some()),
+            _ => {}
+        });
+    // A list reaches the store only when it is whole, so its items are woken then, not one by one.
+    let listed = context.clone();
+    let applied = changed.flat_map(move |event| {
+        futures::stream::iter(match event {
+            Ok(Event::Apply(object)) => vec![Ok(object)],
+            Ok(Event::InitDone) => listed.store.state().iter().map(|object| Ok((**object).clone())).collect(),
+            _ => Vec::new(),
+        })
+    });
+    Controller::for_stream(applied, store)
+        .reconcile_on(wakes)
+        .reconcile_all_on(wake_all)
+        .run(reconcile, |_, never, _| match *never {}, context)
+        .for_each(|_| async {})
+        .await;
+}
+
+async fn reconcile<K: Kind>(
+    object: Arc<Guarded<K>>,
+    context: Arc<Context<K>>,
+) -> Result<Action, std::convert::Infallible> {
+    let (key, began) = (ObjectRef::from_obj(&*object), Instant::now());
+    let slot = lock(&context.slots).remove(&key).filter(|slot| slot.uid == object.uid());
+    let fresh = || Slot {
+        uid: object.uid(),
+        memory: None,
+        written: None,
+        reporting: Backoff::default(),
+        panicking: Backoff::default(),
+    };
+    let mut slot = slot.unwrap_or_else(fresh);
+    let span =
+        tracing::info_span!(parent: None, "resource", kind = %K::kind(&()), namespace = key.namespace, name = key.name);
+    let again = Box::pin(serve(&object, &mut slot, &context)).instrument(span).await;
+    context.scope.metrics.reconciled(K::WATCH, began.elapsed());
+    if context.store.get(&key).is_some() {
+        lock(&context.slots).insert(key, slot);
+    }
+    Ok(Action::requeue(again.map_or(RESYNC, |again| again.min(RESYNC))))
+}
+
+async fn serve<K: Kind>(object: &Guarded<K>, slot: &mut Slot<K>, context: &Context<K>) -> Option<Duration> {
+    let (scope, generation) = (&*context.scope, object.meta().generation.unwrap_or_default());
+    let cached = object.0.as_ref().ok().and_then(K::status);
+    let before = slot.written.as_ref().or(cached).cloned().unwrap_or_default();
+    let stalled = |reason, message: String, again| Outcome {
+        status: Some(Status::stalled(Reason::new(reason, message), generation, &before)),
+        again,
+    };
+    let outcome = match (&object.0, slot.panicking.wait(Instant::now())) {
+        (Err(invalid), _) => {
+            slot.memory = None;
+            let cause: String = invalid.error.chars().take(300).collect();
+            stalled("InvalidSpec", format!("This resource cannot be read, so it is left alone: {cause}"), None)
+        }
+        (Ok(_), Some(wait)) => Outcome { status: None, again: Some(wait) },
+        (Ok(resource), None) => {
+            let work = async {
+                let memory = slot.memory.get_or_insert_with(|| {
+                    let (waker, namespace, name) =
+                        (context.waker.clone(), resource.namespace().unwrap_or_default(), resource.name_any());
+                    resource.remember(scope, Arc::new(move || waker.wake(&namespace, &name)))
+                });
+                resource.reconcile(memory, &before, scope).await
+            };
+            AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| {
+                error!("the reconcile panicked");
+                scope.metrics.failed(K::WATCH, "Panic");
+                slot.memory = None;
+                let again = slot.panicking.fail(Instant::now(), Backoff::LONGEST);
+                stalled(
+                    "InternalError",
+                    "The operator hit a bug on this resource; its log has the details.".into(),
+                    Some(again),
+                )
+            })
+        }
+    };
+    let due = outcome.status.filter(|status| *status != before || cached.is_some_and(|cached| cached != status));
+    let retry = match due {
+        Some(status) => report(object, slot, &before, status, scope).await,
+        None => None,
+    };
+    outcome.again.into_iter().chain(retry).min()
+}
+
+/// Returns when to try again, if it did not work.
+async fn report<K: Kind>(
+    object: &Guarded<K>,
+    slot: &mut Slot<K>,
+    before: &K::Status,
+    status: K::Status,
+    scope: &Scope,
+) -> Option<Duration> {
+    if let Some(wait) = slot.reporting.wait(Instant::now()) {
+        return Some(wait);
+    }
+    match scope.objects.apply_status(object, json!(status)).await {
+        Ok(()) => {
+            for (warning, event) in Status::events(before, &status) {
+                scope.objects.announce(object, warning, &event).await;
+            }
+            (slot.written, slot.reporting) = (Some(status), Backoff::default());
+            None
+        }
+        Err(Failure::Stale) => None,
+        Err(Failure::NotYet(why) | Failure::Passing(why) | Failure::Lasting(why)) => {
+            let pause = slot.reporting.fail(Instant::now(), Backoff::LONGEST);
+            warn!(cause = why.message, retry_in = ?pause, "cannot write the status; retrying");
+            scope.metrics.failed(K::WATCH, why.reason);
+            Some(pause)
+        }
+    }
+}

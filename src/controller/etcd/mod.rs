@@ -1,0 +1,179 @@
+//! Reconciles an EtcdCluster: observe, plan, act, report.
+
+mod act;
+mod deletion;
+mod fixtures;
+mod observe;
+pub mod pass;
+mod pods;
+mod report;
+mod snapshot;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::{
+    api::core::v1::{Event, Secret},
+    jiff::Timestamp,
+};
+
+use self::{
+    fixtures::{Fixtures, Keyring},
+    pass::{Passed, Passes, Sight},
+    snapshot::Snapshot,
+};
+use super::{
+    Scope,
+    driver::{Kind, Outcome},
+    metrics::Gauges,
+    reference::Reference,
+};
+use crate::{
+    api::{ClusterStatus, EtcdCluster},
+    client::Credentials,
+    health::{Progress, Reason, Report},
+    monitor::{Monitor, Wake},
+    plan::Record,
+    platform::{backoff::Backoff, lock, objects::Failure},
+    render,
+};
+
+pub struct Memory {
+    senses: Senses,
+    passes: Passes,
+    wake: Wake,
+    own_ca: Reference<Secret>,
+    /// The spec's generation and the user's CA, as of the last pass.
+    inputs: (Option<i64>, Option<String>),
+    finalizing: Backoff,
+    gauges: Arc<Mutex<Gauges>>,
+    /// Every member has had a first probe since this operator took over.
+    warm: bool,
+}
+
+/// What looking needs to keep between passes.
+struct Senses {
+    monitor: Monitor,
+    credentials: Option<(Arc<Secret>, Arc<Credentials>)>,
+    keyring: Keyring,
+    /// The events of each pending Pod and its claim, and when they were read.
+    explanations: BTreeMap<String, (Vec<Event>, Instant)>,
+}
+
+/// The real world, for one pass.
+struct Live<'a> {
+    cluster: &'a EtcdCluster,
+    scope: &'a Scope,
+    memory: &'a mut Senses,
+    founded_before: bool,
+    own_ca: Option<Result<Arc<Secret>, Failure>>,
+    snapshot: Snapshot,
+    record: Option<Record>,
+    fixtures: Fixtures,
+}
+
+impl Kind for EtcdCluster {
+    const WATCH: &'static str = "etcdclusters";
+    type Status = ClusterStatus;
+    type Memory = Memory;
+
+    fn status(&self) -> Option<&ClusterStatus> {
+        self.status.as_ref()
+    }
+
+    fn remember(&self, scope: &Scope, wake: Wake) -> Memory {
+        let monitor = Monitor::new(tracing::Span::current(), wake.clone());
+        Memory {
+            gauges: scope.metrics.enrol(self, monitor.board().clone()),
+            senses: Senses { monitor, credentials: None, keyring: Keyring::default(), explanations: BTreeMap::new() },
+            passes: Passes::default(),
+            wake,
+            own_ca: Reference::default(),
+            inputs: (None, None),
+            finalizing: Backoff::default(),
+            warm: false,
+        }
+    }
+
+    async fn reconcile(&self, memory: &mut Memory, before: &ClusterStatus, scope: &Scope) -> Outcome<ClusterStatus> {
+        let finalizing = self.settle_finalizer(memory, scope).await;
+        if self.metadata.deletion_timestamp.is_some() {
+            memory.senses.monitor.stand_down();
+            return Outcome { status: None, again: finalizing };
+        }
+        let (report, again, backoff) = match self.pass(memory, before, scope).await {
+            Ok(Passed { seen, progress, again, backoff }) => (report::report(&seen, progress), again, backoff),
+            Err(Failure::Lasting(why)) => (Report::stalled(why), None, None),
+            // The caches are behind, and will wake us when they are not. This is in case they hold nothing of ours.
+            Err(_) => return Outcome { status: None, again: Some(Duration::from_millis(500)) },
+        };
+        memory.warm |= before.members.is_empty() || !report.is_pending();
+        let status =
+            memory.warm.then(|| report.status(self.metadata.generation.unwrap_or_default(), before, Timestamp::now()));
+        let mut gauges = lock(&memory.gauges);
+        gauges.update(status.as_ref(), backoff.unwrap_or_default());
+        gauges.quota = Some(render::quota(&self.spec, self.spec.storage.size.bytes()));
+        Outcome { status, again: again.into_iter().chain(finalizing).min() }
+    }
+}
+
+impl EtcdCluster {
+    async fn pass(&self, memory: &mut Memory, before: &ClusterStatus, scope: &Scope) -> Result<Passed, Failure> {
+        let names = self.names();
+        let snapshot = Snapshot::cached(scope, &names).ok_or(Failure::Stale)?;
+        let own_ca = match &self.spec.tls.ca_secret {
+            Some(name) => Some(
+                memory.own_ca.read(scope, &memory.wake, (&names.namespace, name), |secret| Ok(secret.clone())).await,
+            ),
+            None => None,
+        };
+        let inputs = (
+            self.metadata.generation,
+            own_ca.iter().flatten().find_map(|secret| secret.metadata.resource_version.clone()),
+        );
+        if std::mem::replace(&mut memory.inputs, inputs) != memory.inputs {
+            memory.passes.forgive();
+        }
+        let mut live = Live {
+            cluster: self,
+            scope,
+            memory: &mut memory.senses,
+            founded_before: before.cluster_id.is_some(),
+            own_ca,
+            snapshot,
+            record: None,
+            fixtures: Fixtures::default(),
+        };
+        if let Err(why) = self.spec.check() {
+            let progress = Progress::Stalled(Reason::new("InvalidSpec", format!("{why}.")));
+            return Ok(Passed { seen: live.observe(Sight::Cached).await?, progress, again: None, backoff: None });
+        }
+        let pending = live.explain_pending_pods().await;
+        let mut passed = memory.passes.run(&mut live).await?;
+        let renewal = live.fixtures.next_renewal.and_then(|at| at.duration_since(Timestamp::now()).try_into().ok());
+        passed.again = [passed.again, pending, renewal].into_iter().flatten().min();
+        Ok(passed)
+    }
+
+    /// Returns when to try again, if it did not work.
+    async fn settle_finalizer(&self, memory: &mut Memory, scope: &Scope) -> Option<Duration> {
+        if let Some(wait) = memory.finalizing.wait(Instant::now()) {
+            return Some(wait);
+        }
+        match deletion::settle(self, scope).await {
+            Ok(()) | Err(Failure::Stale) => {
+                memory.finalizing = Backoff::default();
+                None
+            }
+            Err(Failure::NotYet(why) | Failure::Passing(why) | Failure::Lasting(why)) => {
+                let retry_in = memory.finalizing.fail(Instant::now(), Backoff::LONGEST);
+                tracing::warn!(cause = why.message, ?retry_in, "cannot settle the finalizer; retrying");
+                scope.metrics.failed(Self::WATCH, why.reason);
+                Some(retry_in)
+            }
+        }
+    }
+}

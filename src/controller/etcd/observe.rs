@@ -1,0 +1,196 @@
+//! Looking: from a snapshot and the monitor's findings to what the planner is given.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
+use kube::{ResourceExt, api::ListParams};
+
+use super::{
+    Live,
+    fixtures::{Fixtures, Inputs},
+    pass::Sight,
+    pods,
+    snapshot::Snapshot,
+};
+use crate::{
+    api::{
+        ClientTls, Endpoint, Host, Protocol,
+        names::{self, Names, Ordinal},
+    },
+    client::{Credentials, Route},
+    controller::cache,
+    health::{Expect, Vitals},
+    monitor::{Managed, Settings, Target},
+    plan::{Entry, Member, Observed, Quorum, Record, Wanted},
+    platform::objects::Failure,
+    render::{Renderer, secrets},
+};
+
+/// A Pod that is merely starting is past this stage by then.
+pub const EXPLAIN_AFTER: Duration = Duration::from_secs(3);
+
+impl Live<'_> {
+    pub(super) async fn observe(&mut self, sight: Sight) -> Result<Observed, Failure> {
+        let (cluster, scope, names) = (self.cluster, self.scope, self.cluster.names());
+        if sight > Sight::Cached {
+            self.snapshot = Snapshot::read(scope, cluster).await?;
+        }
+        self.record = self.snapshot.record()?;
+        self.aim();
+        if sight == Sight::Probed {
+            self.memory.monitor.refresh().await;
+        }
+        self.fixtures = self.record.as_ref().map_or_else(Fixtures::default, |record| {
+            let render = &Renderer::new(cluster, &scope.site, &record.token);
+            let inputs = Inputs {
+                render,
+                record,
+                snapshot: &self.snapshot,
+                own_ca: self.own_ca.as_ref(),
+                now: Timestamp::now(),
+            };
+            Fixtures::plan(&inputs, &mut self.memory.keyring)
+        });
+        let members = self.members(&names);
+        let spec = &cluster.spec;
+        Ok(Observed {
+            wanted: Wanted {
+                version: spec.version,
+                replicas: spec.replicas as usize,
+                paused: spec.paused,
+                repair: spec.repair.enabled,
+                repair_after: spec.repair.after.get(),
+                call_timeout: spec.health.timeout.get(),
+                storage: format!("{} {:?}", spec.storage.size.bytes(), spec.storage.storage_class_name),
+            },
+            record: self.record.clone(),
+            founded_before: self.founded_before,
+            quorum: quorum(&names, &members),
+            members,
+            brake: self.brake(&names),
+            fixtures_due: self.fixtures.is_due(),
+            taken: Vec::new(),
+            spare_token: format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..)),
+            names,
+        })
+    }
+
+    fn brake(&self, names: &Names) -> Option<&'static str> {
+        let fresh = |watches| self.scope.watches.are_fresh(&names.namespace, watches);
+        if !(fresh(&cache::WATCHES) && fresh(&["nodes"])) {
+            return Some("the operator's view of Kubernetes is stale");
+        }
+        self.scope.nodes.all_workers_down().then_some("no worker node is Ready")
+    }
+
+    fn members(&self, names: &Names) -> BTreeMap<Ordinal, Member> {
+        let (snapshot, now) = (&self.snapshot, Timestamp::now());
+        let findings = self.memory.monitor.board().findings();
+        let named = snapshot.pods.keys().chain(snapshot.claims.keys()).filter_map(|name| names.ordinal(name));
+        let member = |ordinal| {
+            let name = names.member(ordinal);
+            let events = self.memory.explanations.get(&name).map_or(&[][..], |(events, _)| events);
+            let member = Member {
+                pod: snapshot
+                    .pods
+                    .get(&name)
+                    .map(|pod| pods::pod(self.cluster, ordinal, pod, &self.scope.nodes, events, now)),
+                claim: snapshot.claims.get(&name).map(|claim| pods::claim(claim)),
+                vitals: findings.iter().find(|(target, _)| target.name == name).map(|(_, vitals)| vitals.clone()),
+                furnished: snapshot.services.contains_key(&name)
+                    && snapshot.secrets.contains_key(&names.member_secret(ordinal)),
+            };
+            (ordinal, member)
+        };
+        named.map(member).collect()
+    }
+
+    /// Members are dialled by Pod address under their own name, so the operator needs no DNS.
+    fn aim(&mut self) {
+        let (names, spec, memory) = (self.cluster.names(), &self.cluster.spec, &mut *self.memory);
+        if let Some(root) = self.snapshot.secrets.get(&names.root_secret())
+            && memory.credentials.as_ref().is_none_or(|(known, _)| known.data != root.data)
+            && let Ok(credentials) = Credentials::from_keys(|key| secrets::key(root, key))
+        {
+            memory.credentials = Some((root.clone(), Arc::new(credentials)));
+        }
+        let (Some(record), Some((_, credentials))) = (&self.record, &memory.credentials) else {
+            return memory.monitor.stand_down();
+        };
+        let target =
+            |ordinal: &Ordinal| target(&self.snapshot, &names, record, *ordinal, spec.tls.client != ClientTls::Plain);
+        let settings =
+            Settings { protocol: Protocol::Etcd, health: spec.health.clone(), credentials: credentials.clone() };
+        memory.monitor.aim(&settings, record.seats.keys().filter_map(target).collect());
+    }
+
+    /// Why a volume or a mount is stuck is only in events. Returns when to look again, if any Pod is pending.
+    pub(super) async fn explain_pending_pods(&mut self) -> Option<Duration> {
+        let (now, snapshot, known) = (Timestamp::now(), &self.snapshot, &mut self.memory.explanations);
+        known.retain(|name, _| {
+            snapshot
+                .pods
+                .get(name)
+                .is_some_and(|pod| pods::phase(pod) == "Pending" && pods::age(pod, now) >= EXPLAIN_AFTER)
+        });
+        let mut again = None;
+        for (name, pod) in snapshot.pods.iter().filter(|(_, pod)| pods::phase(pod) == "Pending") {
+            let age = pods::age(pod, now);
+            let pause = (age / 4).clamp(EXPLAIN_AFTER / 3, pods::GIVE_UP_AFTER / 2);
+            again = again.into_iter().chain([pause]).min();
+            if age < EXPLAIN_AFTER || known.get(name).is_some_and(|(_, read)| read.elapsed() < pause) {
+                continue;
+            }
+            let claim = snapshot.claims.get(name).filter(|claim| !pods::claim(claim).bound);
+            let subjects = [pod.uid(), claim.and_then(|claim| claim.uid())];
+            let api = self.scope.api::<Event>(&pod.namespace().unwrap_or_default());
+            // Without them the Pod's own status still says that it is stuck.
+            let events = api
+                .list(&ListParams::default().fields(&format!("involvedObject.name={name}")))
+                .await
+                .map(|list| list.items);
+            let events = events.into_iter().flatten().filter(|event| subjects.contains(&event.involved_object.uid));
+            known.insert(name.clone(), (events.collect(), Instant::now()));
+        }
+        again
+    }
+}
+
+fn target(snapshot: &Snapshot, names: &Names, record: &Record, ordinal: Ordinal, tls: bool) -> Option<Target> {
+    let name = names.member(ordinal);
+    // A finished Pod keeps an address that may be someone else's by now.
+    let pod = snapshot.pods.get(&name).filter(|pod| !matches!(pods::phase(pod), "Failed" | "Succeeded"))?;
+    let host = Host::Ip(pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?);
+    Some(Target {
+        route: Route {
+            endpoint: Endpoint { tls, host, port: names::CLIENT_PORT },
+            server_name: Some(names.member_host(ordinal)),
+            search: None,
+        },
+        expect: Expect { cluster: record.cluster_id, member: record.seats.get(&ordinal)?.id },
+        managed: Some(Managed { pod_uid: pod.uid()?, metrics_port: names::METRICS_PORT }),
+        name,
+    })
+}
+
+/// Believed only from a member that its own list shows under its own name, since IDs are unknown at first.
+fn quorum(names: &Names, members: &BTreeMap<Ordinal, Member>) -> Option<Quorum> {
+    let view_of = |ordinal: Ordinal, vitals: &Vitals| {
+        let proof = vitals.proof()?;
+        let entries = proof.roster.as_ref()?.iter().map(|peer| Entry {
+            id: peer.id,
+            ordinal: peer.peer_urls.iter().find_map(|url| names.ordinal_of_peer(url)),
+            learner: peer.learner,
+            peer_urls: peer.peer_urls.clone(),
+        });
+        let entries: Vec<_> = entries.collect();
+        let itself = entries.iter().any(|entry| Some(entry.id) == proof.member && entry.ordinal == Some(ordinal));
+        itself.then(|| (vitals.began(), Quorum { cluster: proof.cluster, leader: proof.leader, entries }))
+    };
+    let views = members.iter().filter_map(|(ordinal, member)| view_of(*ordinal, member.vitals.as_ref()?));
+    views.max_by_key(|(began, _)| *began).map(|(_, quorum)| quorum)
+}

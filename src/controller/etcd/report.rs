@@ -1,0 +1,56 @@
+//! Reporting: one row for each member that has a seat, and for each stranger in etcd's list.
+
+use crate::{
+    health::{Finding, Progress, Reason, Report, Row},
+    plan::{Member, Observed, Process},
+};
+
+pub fn report(seen: &Observed, progress: Progress) -> Report {
+    let seats = seen.record.iter().flat_map(|record| &record.seats);
+    let ours = seats.map(|(ordinal, seat)| {
+        let member = seen.members.get(ordinal);
+        let pod = member.and_then(|member| member.pod.as_ref());
+        Row {
+            name: seen.names.member(*ordinal),
+            id: seat.id,
+            learner: seat.learner,
+            endpoint: None,
+            finding: finding(member),
+            known_down: pod.is_none_or(|pod| !matches!(pod.process, Process::Ready | Process::Unready)),
+        }
+    });
+    let entries = seen.quorum.iter().flat_map(|quorum| &quorum.entries);
+    let strangers = entries.filter(|entry| entry.ordinal.is_none()).map(|entry| Row {
+        name: entry.id.to_string(),
+        id: Some(entry.id),
+        learner: entry.learner,
+        endpoint: None,
+        finding: Finding::Missed(Reason::new("Stranger", "Quorate did not add it, and does not probe it")),
+        known_down: false,
+    });
+    let founded = seen.record.as_ref().filter(|record| record.is_founded());
+    let founding = founded.is_none() && (seen.record.is_some() || !seen.founded_before);
+    Report {
+        rows: ours.chain(strangers).collect(),
+        wanted: seen.wanted.replicas as u32,
+        cluster_id: founded.and_then(|record| record.cluster_id),
+        progress,
+        closed: founding.then(|| Reason::new("Founding", "No client is let in until every founder has started.")),
+        way_out: "Bring members back; their data is kept.",
+    }
+}
+
+fn finding(member: Option<&Member>) -> Finding {
+    let missed = |reason, message: &str| Finding::Missed(Reason::new(reason, message));
+    match member.map(|member| (&member.vitals, &member.pod)) {
+        Some((Some(vitals), _)) => Finding::Asked(vitals.clone()),
+        Some((None, Some(pod))) => match &pod.blocked {
+            Some(why) => missed(why.reason, &why.message),
+            None if matches!(pod.process, Process::Ready | Process::Unready) => {
+                missed("NoCredentials", "there are no credentials to ask it with")
+            }
+            None => missed("NoAddress", "its Pod has no address yet"),
+        },
+        _ => missed("NoPod", "it has no Pod"),
+    }
+}

@@ -1,0 +1,89 @@
+//! A cluster's Kubernetes objects at one moment, from the caches or read afresh.
+
+use std::{fmt::Debug, sync::Arc};
+
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service},
+        policy::v1::PodDisruptionBudget,
+    },
+};
+use kube::{Resource, ResourceExt, api::ListParams};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    api::{EtcdCluster, names::Names},
+    controller::{Scope, cache::ByName},
+    health::Reason,
+    plan::Record,
+    platform::objects::Failure,
+};
+
+pub const STATE_KEY: &str = "state.json";
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub state: Option<Arc<ConfigMap>>,
+    pub pods: ByName<Pod>,
+    pub claims: ByName<PersistentVolumeClaim>,
+    pub secrets: ByName<Secret>,
+    pub services: ByName<Service>,
+    pub budgets: ByName<PodDisruptionBudget>,
+}
+
+impl Snapshot {
+    /// Absent until every cache has been filled.
+    pub fn cached(scope: &Scope, names: &Names) -> Option<Self> {
+        let caches = &scope.caches;
+        Some(Self {
+            state: caches.states.of(names)?.remove(&names.state()),
+            pods: caches.pods.of(names)?,
+            claims: caches.claims.of(names)?,
+            secrets: caches.secrets.of(names)?,
+            services: caches.services.of(names)?,
+            budgets: caches.budgets.of(names)?,
+        })
+    }
+
+    /// Fails as stale if `cluster` is no longer what the API server has; its watch event is then on the way.
+    pub async fn read(scope: &Scope, cluster: &EtcdCluster) -> Result<Self, Failure> {
+        let names = &cluster.names();
+        // The record first. A write that finds it unchanged then knows that no other step came between.
+        let state = list::<ConfigMap>(scope, names).await?.remove(&names.state());
+        let current = async {
+            let current = scope.api::<EtcdCluster>(&names.namespace).get_metadata_opt(&names.cluster).await;
+            let current = current.map_err(|error| Failure::of("Reading this resource", &error))?;
+            let identity =
+                |meta: &kube::api::ObjectMeta| (meta.uid.clone(), meta.generation, meta.deletion_timestamp.is_some());
+            current.filter(|current| identity(&current.metadata) == identity(&cluster.metadata)).ok_or(Failure::Stale)
+        };
+        let (_, pods, claims, secrets, services, budgets) = tokio::try_join!(
+            current,
+            list(scope, names),
+            list(scope, names),
+            list(scope, names),
+            list(scope, names),
+            list(scope, names)
+        )?;
+        Ok(Self { state, pods, claims, secrets, services, budgets })
+    }
+
+    pub fn record(&self) -> Result<Option<Record>, Failure> {
+        let Some(state) = &self.state else { return Ok(None) };
+        let json = state.data.as_ref().and_then(|data| data.get(STATE_KEY)).map_or("", String::as_str);
+        Record::read(json).map(Some).map_err(|why| {
+            let message = format!("ConfigMap {} cannot be read, so nothing is changed: {why}. Deleting it has it rebuilt from the claims.", state.name_any());
+            Failure::Lasting(Reason::new("RecordsDisagree", message))
+        })
+    }
+}
+
+async fn list<K>(scope: &Scope, names: &Names) -> Result<ByName<K>, Failure>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug,
+{
+    let list = scope.api::<K>(&names.namespace).list(&ListParams::default().labels(&names.selector())).await;
+    let list = list.map_err(|error| Failure::of(&format!("Listing {}", K::plural(&())), &error))?;
+    Ok(list.into_iter().map(|object| (object.name_any(), Arc::new(object))).collect())
+}

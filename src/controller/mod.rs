@@ -1,0 +1,102 @@
+//! One kube-runtime controller a kind, for each watched namespace. They run only while this replica leads.
+
+mod cache;
+mod drift;
+mod driver;
+pub mod etcd;
+mod events;
+mod external;
+pub mod metrics;
+mod nodes;
+mod reference;
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use k8s_openapi::NamespaceResourceScope;
+use kube::{Api, Client, Resource};
+
+use self::{driver::Waker, metrics::Metrics, nodes::Nodes, reference::References};
+use crate::{
+    api::{EtcdCluster, ExternalCluster},
+    platform::{objects::Objects, watch::Watches},
+    render::Site,
+};
+
+#[derive(Clone)]
+pub struct Operator {
+    pub client: Client,
+    pub site: Site,
+    /// Empty for all.
+    pub namespaces: Vec<String>,
+    pub read_nodes: bool,
+    pub watches: Watches,
+    pub metrics: Arc<Metrics>,
+}
+
+/// What the reconciles of one watched namespace, or of all, share.
+pub struct Scope {
+    namespace: Option<String>,
+    objects: Objects,
+    site: Site,
+    watches: Watches,
+    metrics: Arc<Metrics>,
+    nodes: Arc<Nodes>,
+    caches: cache::Caches,
+    references: References,
+}
+
+impl Scope {
+    fn watched<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        match &self.namespace {
+            Some(namespace) => self.api(namespace),
+            None => Api::all(self.objects.0.clone()),
+        }
+    }
+
+    fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
+        Api::namespaced(self.objects.0.clone(), namespace)
+    }
+}
+
+impl Operator {
+    /// Never returns. Dropping it stops every watch, reconcile and probe.
+    pub async fn run(&self) {
+        let nodes = Arc::new(Nodes::default());
+        let mut namespaces: Vec<_> = self.namespaces.iter().cloned().map(Some).collect();
+        namespaces.sort();
+        namespaces.dedup();
+        if namespaces.is_empty() {
+            namespaces.push(None);
+        }
+        let scopes = join_all(namespaces.into_iter().map(|namespace| self.run_scope(namespace, nodes.clone())));
+        let node_events = self.read_nodes.then(|| self.watches.watch("nodes", Api::all(self.client.clone()), ""));
+        tokio::join!(scopes, async {
+            if let Some(events) = node_events {
+                nodes.follow(events).await;
+            }
+        });
+    }
+
+    async fn run_scope(&self, namespace: Option<String>, nodes: Arc<Nodes>) {
+        let scope = Arc::new(Scope {
+            namespace,
+            objects: Objects(self.client.clone()),
+            site: self.site.clone(),
+            watches: self.watches.clone(),
+            metrics: self.metrics.clone(),
+            nodes,
+            caches: cache::Caches::default(),
+            references: References::default(),
+        });
+        let (managed, managed_wakes) = Waker::<EtcdCluster>::new();
+        let (external, external_wakes) = Waker::<ExternalCluster>::new();
+        let wake_managed = |namespace: &str, name: &str| managed.wake(namespace, name);
+        tokio::join!(
+            scope.caches.follow(&scope, &wake_managed),
+            scope.references.follow(scope.watches.watch("referenced-secrets", scope.watched(), "")),
+            driver::run(scope.clone(), managed.clone(), managed_wakes, scope.nodes.changes()),
+            driver::run(scope.clone(), external, external_wakes, futures::stream::pending()),
+        );
+    }
+}

@@ -1,0 +1,202 @@
+//! Probes a cluster's members side by side and wakes its owner when something changes.
+//!
+//! Each member has a task of its own, so no member's silence delays another's verdict, and reading the latest
+//! findings never waits.
+
+mod prober;
+mod survey;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Instant,
+};
+
+pub use survey::Survey;
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinSet,
+};
+
+use crate::{
+    api::{ClusterId, HealthSpec, MemberState, Protocol},
+    client::{Credentials, Route, etcd::Etcd, retry},
+    health::{Expect, Fault, FaultKind, Roster, Vitals},
+    platform::lock,
+};
+
+pub type Wake = Arc<dyn Fn() + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub protocol: Protocol,
+    pub health: HealthSpec,
+    pub credentials: Arc<Credentials>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub name: String,
+    pub route: Route,
+    pub expect: Expect,
+    pub managed: Option<Managed>,
+}
+
+/// What is known only of members that we run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Managed {
+    /// A new Pod starts with no history, even at an old address.
+    pub pod_uid: String,
+    pub metrics_port: u16,
+}
+
+struct Cell {
+    state: Mutex<State>,
+    kick: Notify,
+}
+
+struct State {
+    target: Target,
+    settings: Settings,
+    vitals: Vitals,
+}
+
+impl Cell {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+}
+
+/// The findings, readable from anywhere while the monitor lives.
+pub struct Board {
+    cells: Mutex<Vec<Arc<Cell>>>,
+    survey: Mutex<Survey>,
+    /// Ticks after every probe.
+    progress: watch::Sender<()>,
+    wake: Wake,
+    span: tracing::Span,
+}
+
+impl Board {
+    fn cells(&self) -> MutexGuard<'_, Vec<Arc<Cell>>> {
+        lock(&self.cells)
+    }
+
+    /// In the order in which they were aimed at.
+    pub fn findings(&self) -> Vec<(Target, Vitals)> {
+        let finding = |cell: &Arc<Cell>| {
+            let state = cell.lock();
+            (state.target.clone(), state.vitals.clone())
+        };
+        self.cells().iter().map(finding).collect()
+    }
+
+    pub fn survey(&self) -> MutexGuard<'_, Survey> {
+        lock(&self.survey)
+    }
+
+    /// The member list from the most recent proof of quorum, if there is one now.
+    pub fn roster(&self, cluster: Option<ClusterId>) -> Option<Roster> {
+        let vitals = self.findings().into_iter().map(|(_, vitals)| vitals);
+        let freshest = vitals
+            .filter(|vitals| vitals.proof().is_some_and(|proof| Some(proof.cluster) == cluster))
+            .max_by_key(Vitals::began)?;
+        freshest.proof()?.roster.clone().or_else(|| self.survey().roster.clone())
+    }
+}
+
+/// Dropping it ends its tasks and closes their connections.
+pub struct Monitor {
+    board: Arc<Board>,
+    probers: Vec<(Arc<Cell>, JoinSet<()>)>,
+    surveyor: JoinSet<()>,
+}
+
+impl Monitor {
+    /// `span` names the cluster in the log.
+    pub fn new(span: tracing::Span, wake: Wake) -> Self {
+        let board =
+            Board { cells: Mutex::default(), survey: Mutex::default(), progress: watch::Sender::new(()), wake, span };
+        Self { board: Arc::new(board), probers: Vec::new(), surveyor: JoinSet::new() }
+    }
+
+    pub fn board(&self) -> &Arc<Board> {
+        &self.board
+    }
+
+    /// Sets what is probed. A target that was already being probed keeps its connection and its history.
+    pub fn aim(&mut self, settings: &Settings, targets: Vec<Target>) {
+        let mut old = std::mem::take(&mut self.probers);
+        for target in targets {
+            let prober = match old.iter().position(|(cell, _)| continues(&cell.lock(), &target)) {
+                Some(at) => {
+                    let prober = old.swap_remove(at);
+                    retarget(&prober.0, target, settings);
+                    prober
+                }
+                None => {
+                    let state = State { target, settings: settings.clone(), vitals: Vitals::default() };
+                    let cell = Arc::new(Cell { state: Mutex::new(state), kick: Notify::new() });
+                    let mut task = JoinSet::new();
+                    task.spawn(prober::run(cell.clone(), self.board.clone()));
+                    (cell, task)
+                }
+            };
+            self.probers.push(prober);
+        }
+        *self.board.cells() = self.probers.iter().map(|(cell, _)| cell.clone()).collect();
+        self.board.progress.send_replace(());
+        if settings.protocol == Protocol::PD && self.surveyor.is_empty() {
+            self.surveyor.spawn(survey::run(self.board.clone()));
+        }
+    }
+
+    pub fn stand_down(&mut self) {
+        self.probers.clear();
+        self.board.cells().clear();
+    }
+
+    /// Has every member probed now, without waiting for it.
+    pub fn kick(&self) {
+        self.probers.iter().for_each(|(cell, _)| cell.kick.notify_one());
+    }
+
+    /// Returns once each Healthy member owes that state to a probe that began after this call. One that has hung
+    /// since its last probe becomes Suspect by being overdue, which bounds the wait.
+    pub async fn refresh(&self) {
+        let (since, mut progress) = (Instant::now(), self.board.progress.subscribe());
+        self.kick();
+        let stale = |(cell, _): &(Arc<Cell>, _)| {
+            let vitals = &cell.lock().vitals;
+            vitals.state() == MemberState::Healthy && vitals.began() < Some(since)
+        };
+        while self.probers.iter().any(stale) && progress.changed().await.is_ok() {}
+    }
+
+    /// Calls the named etcd member under the retry policy.
+    pub async fn call<T, F>(&self, member: &str, call: impl Fn(Etcd) -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let found = self.probers.iter().map(|(cell, _)| cell.lock()).find(|state| state.target.name == member);
+        let found = found.map(|state| (state.target.route.clone(), state.settings.clone()));
+        let (route, settings) = found.ok_or_else(|| FaultKind::Unreachable.because("it has no address"))?;
+        let attempt = || async { call(Etcd::connect(&route, &settings.credentials).await?).await };
+        retry::call(settings.health.timeout.get(), attempt).await
+    }
+}
+
+/// Whether a running prober's history is also the history of `target`.
+fn continues(state: &State, target: &Target) -> bool {
+    let same_place = state.target.route == target.route && state.target.managed == target.managed;
+    let same_member = state.target.expect.member.is_none_or(|member| Some(member) == target.expect.member);
+    same_place && same_member && state.vitals.answer().is_none_or(|reading| target.expect.check(reading).is_ok())
+}
+
+fn retarget(cell: &Cell, target: Target, settings: &Settings) {
+    let mut state = cell.lock();
+    if state.settings.health != settings.health || !Arc::ptr_eq(&state.settings.credentials, &settings.credentials) {
+        state.settings = settings.clone();
+        cell.kick.notify_one();
+    }
+    state.target = target;
+}

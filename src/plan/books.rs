@@ -1,0 +1,71 @@
+//! Brings the record up to date with the world, before any rule relies on it.
+
+use super::{Call, Decision, Quorum, Record, Seat, View, removal};
+use crate::health::Reason;
+
+pub(super) fn update(view: &View) -> Option<Decision> {
+    let mut record = view.record.clone();
+    if record.cluster_id.is_none() {
+        record.version = view.wanted.version;
+    }
+    let event = view.seen.quorum.as_ref().and_then(|quorum| follow_etcd(view, quorum, &mut record));
+    for member in &view.seated {
+        let Some(seat) = record.seats.get_mut(&member.ordinal) else { continue };
+        seat.replace |= member.pod.is_some_and(|pod| pod.replace)
+            || (member.seat.fused && !member.has_volume() && member.answers());
+        seat.restarted &= !member.is_serving();
+    }
+    if record.pending.is_some_and(|pending| has_landed(view, pending.call) || view.call_may_land_for().is_none()) {
+        record.pending = None;
+    }
+    // Chosen from books that are already right.
+    if record == *view.record {
+        record.drained = removal::candidate(view).map(|(member, _)| member.ordinal);
+    }
+    (record != *view.record).then(|| Decision::step(record, None, event))
+}
+
+fn follow_etcd(view: &View, quorum: &Quorum, record: &mut Record) -> Option<Reason> {
+    record.cluster_id.get_or_insert(quorum.cluster);
+    let mut event = None;
+    for member in &view.seated {
+        let mut seat = member.seat.clone();
+        match member.entry.filter(|entry| seat.id.is_none_or(|id| id == entry.id)) {
+            Some(entry) => {
+                if seat.learner && !entry.learner {
+                    record.failed_joins = 0;
+                }
+                (seat.id, seat.learner) = (Some(entry.id), entry.learner);
+                seat.fused |= member.vitals.and_then(|vitals| vitals.answer()?.member) == Some(entry.id);
+                record.seats.insert(member.ordinal, seat);
+            }
+            None if seat.learner && seat.id.is_none() => {}
+            None => {
+                record.seats.remove(&member.ordinal);
+                let name = view.name(member.ordinal);
+                event = Some(Reason::new(
+                    "MemberGone",
+                    format!("{name} is no longer in etcd's member list; deleting its Pod."),
+                ));
+            }
+        }
+    }
+    for entry in &quorum.entries {
+        let Some(ordinal) = entry.ordinal else { continue };
+        record.next = record.next.max(ordinal.saturating_add(1));
+        // A voter under one of our names is ours to repair, even if the record that knew it was lost.
+        if !entry.learner && !view.record.seats.contains_key(&ordinal) {
+            record.seats.insert(ordinal, Seat { id: Some(entry.id), fused: true, ..Seat::default() });
+        }
+    }
+    event
+}
+
+fn has_landed(view: &View, call: Call) -> bool {
+    view.seen.quorum.is_some()
+        && match call {
+            Call::AddLearner(ordinal) => view.entries().any(|entry| entry.ordinal == Some(ordinal)),
+            Call::Promote(id) => !view.entries().any(|entry| entry.id == id && entry.learner),
+            Call::Remove(id) => !view.entries().any(|entry| entry.id == id),
+        }
+}

@@ -1,0 +1,111 @@
+//! A cluster is founded once. After that no empty disk, status or resource permits a new one.
+
+use super::{Decision, Founding, Gate, Observed, Process, Record, Seat, View, guard::Guard, view::Seated};
+use crate::{health::Reason, render::Boot};
+
+/// What to do when there is no record.
+pub(super) fn begin(seen: &Observed) -> Decision {
+    let (state, selector) = (seen.names.state(), format!("quorate.dev/cluster={}", seen.names.cluster));
+    let claims = || seen.members.iter().filter_map(|(ordinal, member)| Some((*ordinal, member.claim.as_ref()?)));
+    let kept = || claims().filter(|(_, claim)| !claim.terminating);
+    if Guard::FoundOnce.on() {
+        if let Some((token, (cluster, _))) = kept().find_map(|(_, claim)| Some((&claim.token, claim.mark?))) {
+            if kept().any(|(_, claim)| claim.token != *token) {
+                let message = format!(
+                    "ConfigMap {state} is missing, and the claims labelled {selector} belong to more than one cluster. Delete those that are not wanted, or restore the ConfigMap."
+                );
+                return Decision::stall("RecordsDisagree", message);
+            }
+            // Whoever is not marked may be anything; etcd's member list will tell.
+            let seat = |mark: Option<_>| Seat { id: mark.map(|(_, id)| id), fused: mark.is_some(), ..Seat::default() };
+            let record = Record {
+                cluster_id: Some(cluster),
+                next: seen.members.keys().max().map_or(0, |last| last + 1),
+                seats: kept().map(|(ordinal, claim)| (ordinal, seat(claim.mark))).collect(),
+                ..Record::new(token.clone(), seen.wanted.version)
+            };
+            return Decision::step(
+                record,
+                None,
+                Some(Reason::new("StateRebuilt", format!("Rebuilt ConfigMap {state} from the claims."))),
+            );
+        }
+        if seen.founded_before || kept().next().is_some() {
+            let message = format!(
+                "ConfigMap {state} is missing, and no claim says what it held. Restore them; or, for a new and empty cluster, delete this resource and the claims labelled {selector}, then apply it again."
+            );
+            return Decision::stall("RecordsDisagree", message);
+        }
+        if seen.members.values().any(|member| member.pod.is_some() || member.claim.is_some()) {
+            return Decision::wait(
+                "AwaitingDeletion",
+                "Waiting for the Pods and claims of an earlier cluster of this name to go.",
+            );
+        }
+    }
+    found(seen, Record::new(seen.spare_token.clone(), seen.wanted.version))
+}
+
+fn found(seen: &Observed, mut record: Record) -> Decision {
+    record.seats.clear();
+    let founders = (0..seen.wanted.replicas).map(|_| record.seat(Seat::default(), &seen.taken)).collect::<Vec<_>>();
+    let names: Vec<_> = founders.iter().map(|ordinal| seen.names.member(*ordinal)).collect();
+    record.founding = Some(Founding { founders, storage: seen.wanted.storage.clone() });
+    Decision::step(
+        record,
+        None,
+        Some(Reason::new("Founding", format!("Founding the cluster with {}.", names.join(", ")))),
+    )
+}
+
+/// A record that is older than the volumes, or another cluster's, must not be acted on.
+pub(super) fn disagreement(seen: &Observed, record: &Record) -> Option<Decision> {
+    let state = seen.names.state();
+    let odd = seen.members.iter().find(|(ordinal, member)| {
+        member.claim.as_ref().is_some_and(|claim| {
+            let unfused = record.seats.get(ordinal).is_some_and(|seat| !seat.fused && claim.mark.is_some());
+            !claim.terminating && (claim.token != record.token || **ordinal >= record.next || unfused)
+        })
+    });
+    if let Some((ordinal, _)) = odd {
+        let message = format!(
+            "Claim {} is not the one that ConfigMap {state} describes. If the claims are right, delete the ConfigMap and it is rebuilt; if not, delete the claim.",
+            seen.names.member(*ordinal)
+        );
+        return Some(Decision::stall("RecordsDisagree", message));
+    }
+    (record.cluster_id.is_some() && record.version.minor != seen.wanted.version.minor).then(|| {
+        let message =
+            format!("The kept volumes hold data of etcd {}. Make the resource with that version.", record.version);
+        Decision::stall("RecordsDisagree", message)
+    })
+}
+
+/// Founders that cannot all be placed would wait for ever. Until one has answered there is nothing to lose, so asking
+/// for fewer, or for other storage, starts over under new names.
+pub(super) fn start_over(view: &View) -> Option<Decision> {
+    let founding = view.record.founding.as_ref()?;
+    let outdated = view.wanted.replicas < founding.founders.len() || view.wanted.storage != founding.storage;
+    (outdated && view.record.cluster_id.is_none()).then(|| found(view.seen, view.record.clone()))
+}
+
+/// Lets clients in. Two wiped founders that could still say `new` would found an empty cluster with the same ID.
+pub(super) fn open(view: &View) -> Option<Decision> {
+    view.record.founding.as_ref()?;
+    let armed: Vec<_> = view.voters().filter(|member| !is_disarmed(member) && Guard::OpenWhenFused.on()).collect();
+    if !armed.is_empty() || view.seen.quorum.is_none() {
+        let names: Vec<_> = armed.iter().map(|member| view.name(member.ordinal)).collect();
+        let whom = if names.is_empty() { "a quorum".into() } else { names.join(", ") };
+        return Some(Decision::wait("Founding", format!("Waiting for {whom} to start before clients are let in.")));
+    }
+    let record = Record { founding: None, ..view.record.clone() };
+    Some(Decision::step(record, None, Some(Reason::new("Founded", "The cluster is founded, and clients are let in."))))
+}
+
+fn is_disarmed(member: &Seated) -> bool {
+    // A kubelet that reports a gated Pod ready has seen the gate pass, and so the fuse that was set before it.
+    let kubelet_knows = member.pod.is_none_or(|pod| {
+        pod.boot == Boot::Fused && (pod.gate == Gate::None || pod.ready || pod.process == Process::FuseBlown)
+    });
+    member.seat.fused && member.claim.is_none_or(|claim| claim.mark.is_some()) && (kubelet_knows || !Guard::Fuse.on())
+}

@@ -1,0 +1,49 @@
+//! Names each safety check, so that the simulator can switch it off and show that it is needed.
+//! Outside tests every guard is on, and there is no switch.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guard {
+    /// Caches and old probes may suggest a change; only a fresh look decides it.
+    FreshLook,
+    /// The record is written with a precondition.
+    Fence,
+    /// Volumes or a status of an earlier life forbid a new cluster.
+    FoundOnce,
+    /// A member that has answered can never again start without its data.
+    Fuse,
+    /// No client is let in while a founder could still say `new`.
+    OpenWhenFused,
+    /// A removal needs a quorum after it.
+    QuorumAfter,
+    /// The disruption budget stops counting a member before it is removed.
+    DrainFirst,
+    /// A membership call that may still land blocks a different one.
+    AwaitCall,
+    /// Kubernetes must agree that a member is down.
+    KubernetesAgrees,
+    /// Kubernetes is no witness when it has lost its nodes, or we have lost it.
+    Brake,
+    /// Time counts against a member only while the others prove quorum.
+    BlindTimers,
+    /// A replacement that cannot start causes no further removals.
+    OneRepair,
+    /// An old volume stays until its replacement votes.
+    KeepVolume,
+}
+
+#[cfg(test)]
+thread_local! {
+    pub static OFF: std::cell::Cell<Option<Guard>> = const { std::cell::Cell::new(None) };
+}
+
+impl Guard {
+    #[cfg(not(test))]
+    pub const fn on(self) -> bool {
+        true
+    }
+
+    #[cfg(test)]
+    pub fn on(self) -> bool {
+        OFF.get() != Some(self)
+    }
+}

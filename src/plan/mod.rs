@@ -1,0 +1,157 @@
+//! Decides what to do about a managed cluster. No I/O and no clock: the same inputs give the same plan.
+//!
+//! A plan is upkeep, which is always safe, plus at most one step or the reason for holding it. Progress is read
+//! from the world each time, so the operator may die after any write.
+
+mod books;
+mod founding;
+pub mod guard;
+mod hung;
+mod join;
+mod leader;
+mod observed;
+mod record;
+mod removal;
+mod retire;
+mod timers;
+mod upkeep;
+mod view;
+mod waiting;
+
+use std::time::{Duration, Instant};
+
+pub use observed::*;
+pub use record::*;
+pub use timers::Timers;
+pub use upkeep::Chore;
+use view::View;
+
+use crate::{
+    api::{MemberId, names::Ordinal},
+    health::{Progress, Reason},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub chores: Vec<Chore>,
+    pub decision: Decision,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    Step(Box<Step>),
+    /// The duration says when to look again, if a timer runs.
+    Hold(Progress, Option<Duration>),
+}
+
+/// The record is written first, on the condition that nobody else has. That fences a second operator.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub record: Record,
+    pub act: Option<Act>,
+    /// Absent for mere bookkeeping.
+    pub event: Option<Reason>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Act {
+    Call {
+        call: Call,
+        via: Ordinal,
+    },
+    MoveLeader {
+        from: Ordinal,
+        to: MemberId,
+    },
+    /// Deletes the Pod of a member that serves nobody, with little patience.
+    Kill(Ordinal),
+    DeleteClaim(Ordinal),
+}
+
+type Rule = fn(&View) -> Option<Decision>;
+
+/// In order of priority. The first that has a step wins, so one rule's wait never blocks another's work.
+const RULES: &[Rule] = &[
+    books::update,
+    waiting::data_lost,
+    waiting::blocked,
+    founding::start_over,
+    founding::open,
+    hung::restart,
+    join::clear_leftover,
+    join::advance,
+    removal::advance,
+    join::enrol,
+    leader::leave_cordoned_node,
+    retire::old_volume,
+    waiting::stranger,
+    waiting::down,
+    waiting::resizing,
+];
+
+pub fn plan(seen: &Observed, timers: &Timers, now: Instant) -> Plan {
+    let paused =
+        || Decision::Hold(Progress::Resting(Reason::new("Paused", "spec.paused is set: nothing is changed.")), None);
+    let Some(record) = &seen.record else {
+        return Plan {
+            chores: Vec::new(),
+            decision: if seen.wanted.paused { paused() } else { founding::begin(seen) },
+        };
+    };
+    if let Some(decision) = founding::disagreement(seen, record) {
+        return Plan { chores: Vec::new(), decision };
+    }
+    if seen.wanted.paused {
+        return Plan { chores: seen.fixtures_due.then_some(Chore::Furnish).into_iter().collect(), decision: paused() };
+    }
+    let view = View::new(seen, record, timers, now);
+    Plan { chores: upkeep::chores(&view), decision: decide(&view) }
+}
+
+fn decide(view: &View) -> Decision {
+    let (mut progress, mut soonest) = (Progress::Settled, None);
+    for decision in RULES.iter().filter_map(|rule| rule(view)) {
+        let Decision::Hold(hold, after) = decision else { return decision };
+        soonest = soonest.into_iter().chain(after).min();
+        // The first reason stands, unless a later one needs a person.
+        if let (Progress::Settled, _) | (Progress::Progressing(_), Progress::Stalled(_)) = (&progress, &hold) {
+            progress = hold;
+        }
+    }
+    Decision::Hold(progress, soonest)
+}
+
+impl Decision {
+    fn wait(reason: &'static str, message: impl Into<String>) -> Self {
+        Self::Hold(Progress::Progressing(Reason::new(reason, message)), None)
+    }
+
+    /// `message` gets the time left, in steps coarse enough that the status does not tick.
+    fn countdown(reason: &'static str, left: Duration, message: impl FnOnce(String) -> String) -> Self {
+        let unit = if left > Duration::from_mins(60) {
+            3600
+        } else if left > Duration::from_mins(1) {
+            60
+        } else {
+            10
+        };
+        let units = (left.as_millis() as u64).div_ceil(unit * 1000).max(1);
+        let text = match unit {
+            3600 => format!("{units}h"),
+            60 => format!("{units}m"),
+            _ => format!("{}s", units * unit),
+        };
+        let next = left.saturating_sub(Duration::from_secs((units - 1) * unit));
+        Self::Hold(Progress::Progressing(Reason::new(reason, message(text))), Some(next))
+    }
+
+    fn stall(reason: &'static str, message: impl Into<String>) -> Self {
+        Self::Hold(Progress::Stalled(Reason::new(reason, message)), None)
+    }
+
+    fn step(mut record: Record, act: Option<Act>, event: Option<Reason>) -> Self {
+        // The API server does not count a write that changes nothing, and such a write would fence nobody.
+        record.turn += 1;
+        Self::Step(Box::new(Step { record, act, event }))
+    }
+}

@@ -1,0 +1,139 @@
+//! Everything that a plan may depend on.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::Record;
+use crate::{
+    api::{
+        ClusterId, MemberId, Version,
+        names::{Names, Ordinal},
+    },
+    health::Vitals,
+    render::Boot,
+};
+
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub names: Names,
+    pub wanted: Wanted,
+    pub record: Option<Record>,
+    /// The status names a cluster, so one has been founded.
+    pub founded_before: bool,
+    pub members: BTreeMap<Ordinal, Member>,
+    /// The member list from the latest proof of quorum. Absent when nobody proves quorum now.
+    pub quorum: Option<Quorum>,
+    /// Why Kubernetes cannot be believed about members just now.
+    pub brake: Option<&'static str>,
+    /// A Service, Secret or the disruption budget is not as it should be.
+    pub fixtures_due: bool,
+    /// Ordinals whose names someone else holds.
+    pub taken: Vec<Ordinal>,
+    /// Random, for a new cluster.
+    pub spare_token: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub version: Version,
+    pub replicas: usize,
+    pub paused: bool,
+    pub repair: bool,
+    pub repair_after: Duration,
+    pub call_timeout: Duration,
+    /// The size and class of new claims.
+    pub storage: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Quorum {
+    pub cluster: ClusterId,
+    pub leader: MemberId,
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub id: MemberId,
+    /// Absent for a stranger, whose peer URL is not one of ours.
+    pub ordinal: Option<Ordinal>,
+    pub learner: bool,
+    pub peer_urls: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Member {
+    pub pod: Option<Pod>,
+    pub claim: Option<Claim>,
+    /// Absent when there is no way to ask it.
+    pub vitals: Option<Vitals>,
+    /// Its Service and certificates exist. etcd must not look its name up before that: DNS would cache the miss.
+    pub furnished: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pod {
+    pub boot: Boot,
+    pub gate: Gate,
+    pub labels: Labels,
+    /// Its owner is this resource, and not an earlier one of the same name.
+    pub adopted: bool,
+    pub node: Option<Node>,
+    pub process: Process,
+    /// The node controller clears this when the kubelet falls silent.
+    pub ready: bool,
+    pub terminating: bool,
+    /// The kubelet has given up on it, as after an eviction for lack of memory.
+    pub finished: bool,
+    pub blocked: Option<Blocked>,
+    pub replace: bool,
+}
+
+/// Why a Pod cannot start, in Kubernetes' or etcd's own words.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blocked {
+    pub reason: &'static str,
+    pub message: String,
+    /// It will not pass by itself, as a wait for a volume or for an autoscaled node might.
+    pub lasting: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Labels {
+    pub serving: bool,
+    pub voter: bool,
+}
+
+/// A founder's readiness gate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    None,
+    Closed,
+    Passed,
+}
+
+/// The kubelet's last word on the etcd container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Process {
+    Starting,
+    Ready,
+    Unready,
+    Exited,
+    /// It exited with the error of a fused member that finds no data.
+    FuseBlown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub name: String,
+    pub zone: Option<String>,
+    pub cordoned: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub token: String,
+    /// Set once its member is fused.
+    pub mark: Option<(ClusterId, MemberId)>,
+    pub bound: bool,
+    pub terminating: bool,
+}

@@ -1,0 +1,110 @@
+//! What the operator must remember about a cluster and cannot read from it. It is kept with the volumes, as JSON in
+//! the ConfigMap `NAME-state`, so every later release must be able to read it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::{ClusterId, MemberId, Version, names::Ordinal};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub format: u32,
+    /// Counts the writes.
+    pub turn: u64,
+    pub token: String,
+    pub cluster_id: Option<ClusterId>,
+    /// The version that the members run.
+    pub version: Version,
+    /// Present until founding is over, which is when clients are let in.
+    pub founding: Option<Founding>,
+    pub next: Ordinal,
+    /// An ordinal below `next` that has no seat was a member once.
+    pub seats: BTreeMap<Ordinal, Seat>,
+    /// The member that is out of the client Service for the step in flight.
+    pub drained: Option<Ordinal>,
+    /// A membership call that was sent and has not been seen to land.
+    pub pending: Option<Pending>,
+    /// Learners in a row that never caught up. Each doubles the patience with the next.
+    pub failed_joins: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Founding {
+    pub founders: Vec<Ordinal>,
+    /// The size and class of their claims.
+    pub storage: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Seat {
+    pub id: Option<MemberId>,
+    pub learner: bool,
+    /// It has answered, so it has data, and must never start without it.
+    pub fused: bool,
+    /// It is to be replaced.
+    pub replace: bool,
+    /// It was restarted for hanging, and has not been well since.
+    pub restarted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pending {
+    pub call: Call,
+    pub turn: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Call {
+    AddLearner(Ordinal),
+    Promote(MemberId),
+    Remove(MemberId),
+}
+
+impl Record {
+    pub fn new(token: String, version: Version) -> Self {
+        Self {
+            format: FORMAT,
+            turn: 0,
+            token,
+            cluster_id: None,
+            version,
+            founding: None,
+            next: 0,
+            seats: BTreeMap::new(),
+            drained: None,
+            pending: None,
+            failed_joins: 0,
+        }
+    }
+
+    pub fn read(json: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        match serde_json::from_str::<Header>(json).map_err(|error| error.to_string())?.format {
+            FORMAT => serde_json::from_str(json).map_err(|error| error.to_string()),
+            format => Err(format!("it has format {format}, from a newer Quorate")),
+        }
+    }
+
+    pub fn is_founded(&self) -> bool {
+        self.founding.is_none()
+    }
+
+    /// Gives a seat to the next name that nobody else holds.
+    pub(super) fn seat(&mut self, seat: Seat, taken: &[Ordinal]) -> Ordinal {
+        while taken.contains(&self.next) {
+            self.next += 1;
+        }
+        self.seats.insert(self.next, seat);
+        self.next += 1;
+        self.next - 1
+    }
+}

@@ -1,0 +1,88 @@
+//! Takes a voter out: a dead one before its replacement joins, a live one after.
+
+use super::{
+    Call, Decision, Node, View,
+    guard::Guard,
+    leader,
+    view::{Seated, brake},
+};
+use crate::health::Reason;
+
+/// The voter to remove now, and why. The books drain it first.
+pub(super) fn candidate<'v, 'a>(view: &'v View<'a>) -> Option<(&'v Seated<'a>, &'static str)> {
+    if view.seen.quorum.is_none() || brake(view.seen, &view.seated).is_some() {
+        return None;
+    }
+    dead(view).or_else(|| surplus(view)).filter(|(member, _)| view.may_remove(member.ordinal))
+}
+
+fn dead<'v, 'a>(view: &'v View<'a>) -> Option<(&'v Seated<'a>, &'static str)> {
+    // One repair at a time, except that etcd takes no learner until enough dead voters are gone.
+    let joining = view.learner().is_some_and(|learner| learner.entry.is_some());
+    let owed = view.learner().is_some() || view.voters().count() < view.wanted.replicas;
+    let blocks_join = !view.may_add() && !view.voters().any(|member| member.is_undecided() && !member.has_lost_data());
+    if (joining || (owed && !blocks_join)) && Guard::OneRepair.on() {
+        return None;
+    }
+    let verdicts = view.voters().filter_map(|member| Some((member, cause_of_death(view, member)?)));
+    verdicts.max_by_key(|(member, _)| view.record.drained == Some(member.ordinal))
+}
+
+fn cause_of_death(view: &View, member: &Seated) -> Option<&'static str> {
+    if member.answers() {
+        return None;
+    }
+    if member.seat.replace && !member.is_undecided() {
+        return Some("it is to be replaced, and is down");
+    }
+    // A missing Pod is ours to create. If that is refused, a replacement's would be too.
+    let agreed = member.pod.is_some_and(|pod| !pod.ready || !Guard::KubernetesAgrees.on()) && !member.lacks_capacity();
+    let overdue = view.timers.down_for(member, view.now).is_some_and(|down| down >= view.wanted.repair_after);
+    match () {
+        () if !view.wanted.repair => None,
+        () if member.has_lost_data() => Some("its data is lost"),
+        () => (agreed && overdue).then_some("it has been down for longer than repair.after"),
+    }
+}
+
+fn surplus<'v, 'a>(view: &'v View<'a>) -> Option<(&'v Seated<'a>, &'static str)> {
+    if view.voters().count() <= view.wanted.replicas
+        || view.learner().is_some()
+        || view.voters().any(Seated::is_undecided)
+    {
+        return None;
+    }
+    let node = |member: &Seated<'a>| member.pod.and_then(|pod| pod.node.as_ref());
+    let crowd = |member: &Seated<'a>, place: fn(&Node) -> Option<&String>| {
+        let here = node(member).and_then(place);
+        view.voters().filter(|other| here.is_some() && node(other).and_then(place) == here).count()
+    };
+    let chosen = view.voters().max_by_key(|member| {
+        (
+            (member.seat.replace, !member.is_serving(), view.record.drained == Some(member.ordinal)),
+            (crowd(member, |node| Some(&node.name)), crowd(member, |node| node.zone.as_ref())),
+            (view.leader().is_none_or(|leader| leader.ordinal != member.ordinal), member.ordinal),
+        )
+    })?;
+    Some((
+        chosen,
+        if chosen.seat.replace { "its replacement votes" } else { "there are more members than spec.replicas" },
+    ))
+}
+
+pub(super) fn advance(view: &View) -> Option<Decision> {
+    let (member, why) = candidate(view)?;
+    let name = view.name(member.ordinal);
+    // While the budget still counts this member, a drain could evict another and the two would cost the quorum.
+    if member.pod.is_some_and(|pod| pod.labels.serving || pod.labels.voter) && Guard::DrainFirst.on() {
+        return Some(Decision::wait(
+            "Draining",
+            format!("Taking {name} out of the client Service before it is removed."),
+        ));
+    }
+    if view.leader().is_some_and(|leader| leader.ordinal == member.ordinal) {
+        return leader::hand_over(view, member, "is about to be removed");
+    }
+    let event = Reason::new("MemberRemoved", format!("Removing {name}: {why}."));
+    view.call(view.record.clone(), Call::Remove(member.entry?.id), member.ordinal, event)
+}

@@ -1,0 +1,21 @@
+//! A former member's volume is deleted only once the cluster is whole without it.
+
+use super::{Act, Decision, View, guard::Guard, view::Seated};
+use crate::health::Reason;
+
+pub(super) fn old_volume(view: &View) -> Option<Decision> {
+    let whole = view.seen.quorum.is_some()
+        && view.voters().count() >= view.wanted.replicas
+        && view.voters().all(Seated::is_serving);
+    if !whole && Guard::KeepVolume.on() {
+        return None;
+    }
+    let (&ordinal, _) = view.seen.members.iter().find(|(ordinal, member)| {
+        let former =
+            !view.record.seats.contains_key(ordinal) && !view.entries().any(|entry| entry.ordinal == Some(**ordinal));
+        former && member.claim.as_ref().is_some_and(|claim| claim.mark.is_some() && !claim.terminating)
+    })?;
+    let event =
+        Reason::new("VolumeDeleted", format!("Deleting the claim of the former member {}.", view.name(ordinal)));
+    Some(Decision::step(view.record.clone(), Some(Act::DeleteClaim(ordinal)), Some(event)))
+}

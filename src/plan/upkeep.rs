@@ -1,0 +1,105 @@
+//! What is always put right, with or without a quorum: repair never waits for the health it would restore.
+
+use super::{Gate, Labels, Pod, View, guard::Guard, view::Seated};
+use crate::{
+    api::{MemberState, names::Ordinal},
+    render::Boot,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Chore {
+    /// Services, Secrets and the disruption budget.
+    Furnish,
+    CreateClaim(Ordinal),
+    MarkClaim(Ordinal),
+    /// Only ever a claim whose member never answered.
+    DeleteClaim(Ordinal),
+    CreatePod(Ordinal, Boot),
+    /// Also makes the Pod this resource's own.
+    SetBoot(Ordinal, Boot),
+    PassGate(Ordinal),
+    Label(Ordinal, Labels),
+    /// Only ever a Pod that has finished.
+    DeletePod(Ordinal),
+    /// The Pod of a former member. It is not waited for, because its node may be gone.
+    PurgePod(Ordinal),
+}
+
+pub(super) fn chores(view: &View) -> Vec<Chore> {
+    let mut chores = Vec::new();
+    chores.extend(view.seen.fixtures_due.then_some(Chore::Furnish));
+    for member in &view.seated {
+        chores.extend(claim(member));
+        chores.extend(pod(view, member));
+        let labels = member.pod.map(|pod| (pod.labels, labels(view, member, pod)));
+        chores.extend(labels.filter(|(has, wants)| has != wants).map(|(_, wants)| Chore::Label(member.ordinal, wants)));
+    }
+    for (&ordinal, former) in view.seen.members.range(..view.record.next) {
+        if !view.record.seats.contains_key(&ordinal) {
+            chores.extend(former.pod.as_ref().map(|_| Chore::PurgePod(ordinal)));
+            let unused = former.claim.as_ref().filter(|claim| claim.mark.is_none() && !claim.terminating);
+            chores.extend(unused.map(|_| Chore::DeleteClaim(ordinal)));
+        }
+    }
+    chores
+}
+
+fn claim(member: &Seated) -> Option<Chore> {
+    // A member is its volume: one that may have had data never gets an empty one.
+    let unused = !member.seat.fused && (!member.seat.learner || member.seat.id.is_none());
+    match member.claim {
+        None => unused.then_some(Chore::CreateClaim(member.ordinal)),
+        Some(claim) => (member.seat.fused && claim.mark.is_none()).then_some(Chore::MarkClaim(member.ordinal)),
+    }
+}
+
+fn pod(view: &View, member: &Seated) -> Option<Chore> {
+    let (ordinal, boot) = (member.ordinal, boot(view, member));
+    let Some(pod) = member.pod else {
+        let admitted = !member.seat.learner || member.seat.id.is_some();
+        return (admitted && member.furnished && member.has_volume())
+            .then(|| Chore::CreatePod(ordinal, boot.unwrap_or(Boot::Fused)));
+    };
+    match boot {
+        _ if pod.finished => Some(Chore::DeletePod(ordinal)),
+        Some(boot) if boot != pod.boot => Some(Chore::SetBoot(ordinal, boot)),
+        _ if !pod.adopted && !pod.terminating => Some(Chore::SetBoot(ordinal, pod.boot.clone())),
+        _ => (pod.gate == Gate::Closed && member.seat.fused).then_some(Chore::PassGate(ordinal)),
+    }
+}
+
+/// What it should do on finding no data. For a newcomer that depends on the member list, which may be unknown.
+fn boot(view: &View, member: &Seated) -> Option<Boot> {
+    let names = &view.seen.names;
+    let ours = |ordinal: Ordinal| format!("{}={}", names.member(ordinal), names.peer_url(ordinal));
+    if member.seat.fused {
+        return if Guard::Fuse.on() { Some(Boot::Fused) } else { None };
+    }
+    if let Some(founding) = view.record.founding.as_ref().filter(|founding| founding.founders.contains(&member.ordinal))
+    {
+        return Some(Boot::Found(founding.founders.iter().copied().map(ours).collect::<Vec<_>>().join(",")));
+    }
+    // etcd refuses a list that is not exactly the current one, so it follows every change until the member starts.
+    member.entry?;
+    let listed = view.entries().flat_map(|entry| match entry.ordinal {
+        Some(ordinal) => vec![ours(ordinal)],
+        None => entry.peer_urls.iter().map(|url| format!("{}={url}", entry.id)).collect(),
+    });
+    Some(Boot::Join(listed.collect::<Vec<_>>().join(",")))
+}
+
+/// A member is unlabelled only while another proves quorum. Otherwise the fault may be ours, so every voter is
+/// labelled and the kubelet's probe decides.
+fn labels(view: &View, member: &Seated, pod: &Pod) -> Labels {
+    let voter = !member.seat.learner && view.record.drained != Some(member.ordinal);
+    let others_serve =
+        || view.serving().any(|other| other.ordinal != member.ordinal && view.record.drained != Some(other.ordinal));
+    let just_started = || view.voters().any(|member| member.vitals.is_some() && member.state() == MemberState::Unknown);
+    let serving = match member.state() {
+        _ if !(voter && view.record.is_founded() && member.seat.fused) => false,
+        MemberState::Healthy => member.is_serving(),
+        MemberState::Unknown => pod.labels.serving || !(others_serve() || just_started()),
+        MemberState::Suspect | MemberState::Unhealthy => !others_serve(),
+    };
+    Labels { serving, voter }
+}

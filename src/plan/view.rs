@@ -1,0 +1,168 @@
+//! The questions that rules ask, each answered in one place.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    Act, Call, Claim, Decision, Entry, Member, Observed, Pending, Pod, Process, Record, Seat, Timers, Wanted,
+    guard::Guard,
+};
+use crate::{
+    api::{MemberState, names::Ordinal},
+    health::{Reason, Vitals, quorum},
+};
+
+static NOTHING: Member = Member { pod: None, claim: None, vitals: None, furnished: false };
+
+pub(super) struct View<'a> {
+    pub seen: &'a Observed,
+    pub wanted: &'a Wanted,
+    pub record: &'a Record,
+    pub timers: &'a Timers,
+    pub now: Instant,
+    pub seated: Vec<Seated<'a>>,
+}
+
+/// A member that has a seat in the record.
+#[derive(Clone, Copy)]
+pub(super) struct Seated<'a> {
+    pub ordinal: Ordinal,
+    pub seat: &'a Seat,
+    pub pod: Option<&'a Pod>,
+    pub claim: Option<&'a Claim>,
+    pub vitals: Option<&'a Vitals>,
+    pub furnished: bool,
+    /// Its place in etcd's member list, when there is a quorum to tell.
+    pub entry: Option<&'a Entry>,
+}
+
+impl<'a> Seated<'a> {
+    pub fn all(seen: &'a Observed, record: &'a Record) -> Vec<Self> {
+        let seated = record.seats.iter().map(|(&ordinal, seat)| {
+            let member = seen.members.get(&ordinal).unwrap_or(&NOTHING);
+            let entry =
+                seen.quorum.iter().flat_map(|quorum| &quorum.entries).find(|entry| entry.ordinal == Some(ordinal));
+            let (pod, claim, vitals) = (member.pod.as_ref(), member.claim.as_ref(), member.vitals.as_ref());
+            Self { ordinal, seat, pod, claim, vitals, furnished: member.furnished, entry }
+        });
+        seated.collect()
+    }
+
+    pub fn state(&self) -> MemberState {
+        self.vitals.map_or(MemberState::Unknown, Vitals::state)
+    }
+
+    /// Its latest probe worked.
+    pub fn answers(&self) -> bool {
+        self.vitals.is_some_and(|vitals| vitals.answer().is_some())
+    }
+
+    /// It proves quorum now, and is not about to stop.
+    pub fn is_serving(&self) -> bool {
+        self.vitals.is_some_and(|vitals| vitals.proof().is_some()) && self.pod.is_some_and(|pod| !pod.terminating)
+    }
+
+    /// Its next probe or two will tell whether it is up or down.
+    pub fn is_undecided(&self) -> bool {
+        self.vitals.is_some() && matches!(self.state(), MemberState::Suspect | MemberState::Unknown)
+    }
+
+    pub fn has_volume(&self) -> bool {
+        self.claim.is_some_and(|claim| !claim.terminating)
+    }
+
+    pub fn has_lost_data(&self) -> bool {
+        let runs = self.pod.is_some_and(|pod| matches!(pod.process, Process::Ready | Process::Unready));
+        let volume_gone = !self.has_volume() && !runs;
+        self.seat.fused
+            && !self.answers()
+            && (volume_gone || self.pod.is_some_and(|pod| pod.process == Process::FuseBlown))
+    }
+
+    /// Its Pod has never had a volume, so a replacement would be stuck in the same way.
+    pub fn lacks_capacity(&self) -> bool {
+        self.claim.is_some_and(|claim| !claim.bound && !claim.terminating)
+    }
+}
+
+impl<'a> View<'a> {
+    pub fn new(seen: &'a Observed, record: &'a Record, timers: &'a Timers, now: Instant) -> Self {
+        Self { seen, wanted: &seen.wanted, record, timers, now, seated: Seated::all(seen, record) }
+    }
+
+    pub fn name(&self, ordinal: Ordinal) -> String {
+        self.seen.names.member(ordinal)
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &Seated<'a>> {
+        self.seated.iter().filter(|member| !member.seat.learner)
+    }
+
+    pub fn serving(&self) -> impl Iterator<Item = &Seated<'a>> {
+        self.voters().filter(|member| member.is_serving())
+    }
+
+    pub fn learner(&self) -> Option<&Seated<'a>> {
+        self.seated.iter().find(|member| member.seat.learner)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        self.seen.quorum.iter().flat_map(|quorum| &quorum.entries)
+    }
+
+    pub fn leader(&self) -> Option<&Seated<'a>> {
+        let leader = self.seen.quorum.as_ref()?.leader;
+        self.serving().find(|member| member.seat.id == Some(leader))
+    }
+
+    /// The voters that etcd counts, strangers included.
+    fn electorate(&self) -> usize {
+        self.entries().filter(|entry| !entry.learner).count()
+    }
+
+    /// etcd's own check counts a hung peer as alive, so this one is ours.
+    pub fn may_remove(&self, ordinal: Ordinal) -> bool {
+        let others = self.serving().filter(|member| member.ordinal != ordinal).count();
+        let after = others >= quorum(self.electorate().saturating_sub(1));
+        self.seen.quorum.is_some() && others > 0 && (after || !Guard::QuorumAfter.on())
+    }
+
+    /// etcd takes even a learner only if the voters that are up would be a quorum of one more.
+    pub fn may_add(&self) -> bool {
+        let serving = self.serving().count();
+        serving > 0 && (self.electorate() == 1 || serving >= quorum(self.electorate() + 1))
+    }
+
+    /// Whether a member is missing, or one that is still there is to be replaced.
+    pub fn wants_another(&self) -> bool {
+        let voters = self.voters().count();
+        voters < self.wanted.replicas
+            || (voters == self.wanted.replicas && self.voters().any(|member| member.seat.replace))
+    }
+
+    /// How long a pending call may still land: its own deadline, and as long again for a proposal in flight.
+    pub fn call_may_land_for(&self) -> Option<Duration> {
+        let left = (2 * self.wanted.call_timeout).checked_sub(self.timers.pending_for(self.now)?)?;
+        (!left.is_zero()).then_some(left)
+    }
+
+    /// A membership call through a member other than `subject`, unless a different one may still land.
+    pub fn call(&self, mut record: Record, call: Call, subject: Ordinal, event: Reason) -> Option<Decision> {
+        let other = self.record.pending.is_some_and(|pending| pending.call != call) && Guard::AwaitCall.on();
+        if let Some(left) = self.call_may_land_for().filter(|_| other) {
+            let message = |left| format!("An earlier membership call may still land; waiting up to {left} for it.");
+            return Some(Decision::countdown("AwaitingCall", left, message));
+        }
+        let via = self.leader().into_iter().chain(self.serving()).find(|member| member.ordinal != subject)?.ordinal;
+        record.pending = Some(Pending { call, turn: record.turn });
+        Some(Decision::step(record, Some(Act::Call { call, via }), Some(event)))
+    }
+}
+
+/// Why Kubernetes' word on a member counts for nothing just now.
+pub(super) fn brake(seen: &Observed, seated: &[Seated]) -> Option<&'static str> {
+    // This one needs no access to Nodes: a witness that calls every working member down is no witness.
+    let mut serving = seated.iter().filter(|member| member.is_serving()).peekable();
+    let discredited = serving.peek().is_some() && serving.all(|member| member.pod.is_some_and(|pod| !pod.ready));
+    let why = seen.brake.or(discredited.then_some("Kubernetes sees none of the working members as ready"));
+    why.filter(|_| Guard::Brake.on())
+}

@@ -1,0 +1,95 @@
+//! Says what a cluster that is not whole is waiting for.
+
+use super::{
+    Decision, View,
+    view::{Seated, brake},
+};
+use crate::health::quorum;
+
+pub(super) fn data_lost(view: &View) -> Option<Decision> {
+    let lost: Vec<_> =
+        view.voters().filter(|member| member.has_lost_data()).map(|member| view.name(member.ordinal)).collect();
+    let (voters, names) = (view.voters().count(), lost.join(", "));
+    if lost.is_empty() {
+        None
+    } else if view.seen.quorum.is_none() && voters - lost.len() < quorum(voters) {
+        let message = format!(
+            "The data of {names} is lost, and the rest are no quorum. Nothing is founded anew; restore the volumes."
+        );
+        Some(Decision::stall("DataLost", message))
+    } else {
+        let message = format!("The data of {names} is lost. Set spec.repair.enabled to have it replaced.");
+        (!view.wanted.repair).then(|| Decision::stall("RepairDisabled", message))
+    }
+}
+
+/// A Pod that cannot start needs a person, unless its member is about to be replaced for it.
+pub(super) fn blocked(view: &View) -> Option<Decision> {
+    let replaceable =
+        |m: &Seated| !m.seat.learner && view.wanted.repair && view.seen.quorum.is_some() && !m.lacks_capacity();
+    let stuck = view.seated.iter().filter(|member| !member.answers() && !replaceable(member));
+    let (member, why) = stuck.into_iter().find_map(|member| Some((member, member.pod?.blocked.as_ref()?)))?;
+    let message = format!("{} cannot start: {}", view.name(member.ordinal), why.message);
+    Some(if why.lasting { Decision::stall(why.reason, message) } else { Decision::wait(why.reason, message) })
+}
+
+pub(super) fn stranger(view: &View) -> Option<Decision> {
+    let id = view.entries().find(|entry| entry.ordinal.is_none())?.id;
+    let message = format!(
+        "etcd lists the member {id}, which Quorate did not add and will not touch. Remove it with etcdctl member remove {id}."
+    );
+    Some(Decision::stall("UnknownMember", message))
+}
+
+pub(super) fn down(view: &View) -> Option<Decision> {
+    let down = view.voters().filter(|member| !member.answers());
+    let member = down.max_by_key(|member| view.timers.down_for(member, view.now))?;
+    let name = view.name(member.ordinal);
+    if view.seen.quorum.is_none() {
+        return Some(Decision::wait(
+            "AwaitingQuorum",
+            "No member proves quorum. Pods are kept running, and nothing is removed.",
+        ));
+    }
+    if let Some(why) = brake(view.seen, &view.seated) {
+        return Some(Decision::wait("Braked", format!("{name} is down, but {why}, so nothing is replaced.")));
+    }
+    if !view.wanted.repair {
+        return Some(Decision::wait(
+            "AwaitingMember",
+            format!("{name} is down. Repair is off, so it is not replaced."),
+        ));
+    }
+    let left = view.wanted.repair_after.saturating_sub(view.timers.down_for(member, view.now)?);
+    let cause =
+        member.pod.and_then(|pod| pod.blocked.as_ref()).map_or(String::new(), |why| format!(" ({})", why.message));
+    Some(match member.pod {
+        _ if !left.is_zero() => Decision::countdown("AwaitingMember", left, |left| {
+            format!("{name} is down{cause}. Unless it returns, it is replaced within {left}.")
+        }),
+        Some(pod) if pod.ready => Decision::wait(
+            "Unconfirmed",
+            format!(
+                "{name} does not answer the operator, but its Pod is ready, so it is not replaced. Check the network between them."
+            ),
+        ),
+        _ => Decision::wait("AwaitingMember", format!("{name} is down{cause}, and is replaced when that is safe.")),
+    })
+}
+
+pub(super) fn resizing(view: &View) -> Option<Decision> {
+    let (voters, wanted) = (view.voters().count(), view.wanted.replicas);
+    if voters != wanted || view.wants_another() {
+        let why = brake(view.seen, &view.seated).unwrap_or("not enough members are proved healthy for the next step");
+        return Some(Decision::wait(
+            "AwaitingMember",
+            format!("{voters} members vote and {wanted} are wanted, but {why}."),
+        ));
+    }
+    // Ready promises that the Service works.
+    let unrouted = view.serving().find(|member| member.pod.is_some_and(|pod| !(pod.ready && pod.labels.serving)))?;
+    Some(Decision::wait(
+        "AwaitingEndpoint",
+        format!("Waiting for Kubernetes to route clients to {}.", view.name(unrouted.ordinal)),
+    ))
+}

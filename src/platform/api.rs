@@ -1,0 +1,74 @@
+//! A client for the API server on which nothing can hang.
+
+use std::{iter::successors, sync::Arc, time::Duration};
+
+use hyper_util::{
+    client::legacy::connect::HttpConnector,
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::{
+    Client, Config,
+    client::{Body, ConfigExt},
+};
+use tokio::sync::Semaphore;
+use tower::{BoxError, ServiceBuilder};
+
+pub const DEADLINE: Duration = Duration::from_secs(10);
+/// HTTP/1.1 needs a connection for each request in flight.
+const IN_FLIGHT: usize = 32;
+
+/// kube's own client has no keepalive, and retries for minutes inside one call.
+pub fn connect(config: &Config) -> kube::Result<Client> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(DEADLINE / 2));
+    // With these the kernel ends a connection whose peer has gone silent, a waiting watch included.
+    tcp.set_keepalive(Some(DEADLINE / 2));
+    tcp.set_keepalive_interval(Some(DEADLINE / 4));
+    #[cfg(target_os = "linux")]
+    tcp.set_tcp_user_timeout(Some(DEADLINE));
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(Duration::from_secs(30))
+        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, config.default_namespace.clone()))
+}
+
+/// Gives each request a deadline that covers its whole reply, and sends it only while `allowed`.
+pub fn bounded(client: Client, allowed: impl Fn() -> bool + Send + Sync + 'static) -> Client {
+    let namespace = client.default_namespace().to_owned();
+    let shared = Arc::new((client, allowed, Semaphore::new(IN_FLIGHT)));
+    let service = tower::service_fn(move |request: http::Request<Body>| {
+        let shared = shared.clone();
+        let exchange = async move {
+            let (client, allowed, slots) = &*shared;
+            let _slot = slots.acquire().await?;
+            if !allowed() {
+                return Err("this replica no longer holds the lease".into());
+            }
+            let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+            let (head, body) = client.send(request).await?.into_parts();
+            let body = if is_watch { body } else { body.collect_bytes().await?.into() };
+            Ok::<_, BoxError>(http::Response::from_parts(head, body))
+        };
+        async { tokio::time::timeout(DEADLINE, exchange).await.map_err(|_| format!("no answer within {DEADLINE:?}"))? }
+    });
+    Client::new(service, namespace)
+}
+
+/// The API server's own words, or the root cause.
+pub fn cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = || successors(Some(error), |error| (*error).source());
+    let status = chain().find_map(|error| error.downcast_ref::<Box<kube::core::Status>>());
+    match status {
+        Some(status) => format!("{} (HTTP {})", status.message.trim(), status.code),
+        None => chain().last().unwrap_or(error).to_string(),
+    }
+}

@@ -1,0 +1,15 @@
+//! The operator's own footing: its path to the API server, its lease, and its HTTP port.
+
+pub mod api;
+pub mod backoff;
+pub mod lease;
+pub mod objects;
+pub mod server;
+pub mod watch;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic is contained to its resource, so it must not poison what all resources share.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,83 @@
+//! From a spec to the objects that it calls for. No I/O.
+//!
+//! Objects are JSON rather than typed, so that Pod fields newer than this build pass through `podTemplate`.
+
+mod claim;
+mod flags;
+mod overlay;
+mod pod;
+pub mod secrets;
+mod services;
+
+pub use claim::claim_mark;
+pub use flags::quota;
+use kube::{Resource, ResourceExt};
+pub use pod::Boot;
+use serde_json::{Value, json};
+
+use crate::api::{
+    EtcdCluster,
+    names::{self, Names, Ordinal},
+};
+
+/// What the chart sets for every cluster.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub etcd_image: String,
+    pub cluster_domain: String,
+}
+
+pub struct Renderer<'a> {
+    pub cluster: &'a EtcdCluster,
+    pub names: Names,
+    pub site: &'a Site,
+    pub token: &'a str,
+}
+
+impl<'a> Renderer<'a> {
+    pub fn new(cluster: &'a EtcdCluster, site: &'a Site, token: &'a str) -> Self {
+        Self { cluster, names: cluster.names(), site, token }
+    }
+
+    /// For what outlives the resource. No label is copied from the resource, or Argo CD would prune the object.
+    pub fn kept(&self, name: &str) -> Value {
+        json!({
+            "name": name,
+            "namespace": self.names.namespace,
+            "labels": {
+                names::CLUSTER_LABEL: self.names.cluster,
+                names::MANAGED_BY_LABEL: names::MANAGER,
+                "app.kubernetes.io/name": "etcd",
+                "app.kubernetes.io/instance": self.names.cluster,
+            },
+        })
+    }
+
+    fn owned(&self, name: &str) -> Value {
+        let mut metadata = self.kept(name);
+        metadata["ownerReferences"] = owner(self.cluster);
+        metadata
+    }
+
+    fn of_member(&self, mut metadata: Value, ordinal: Ordinal) -> Value {
+        metadata["labels"][names::MEMBER_LABEL] = self.names.member(ordinal).into();
+        metadata["labels"][names::TOKEN_LABEL] = self.token.into();
+        metadata
+    }
+
+    /// Selects on the token, so a Pod from another life of this name never gets traffic.
+    fn selector(&self, label: &str, value: &str) -> Value {
+        json!({names::CLUSTER_LABEL: self.names.cluster, names::TOKEN_LABEL: self.token, label: value})
+    }
+}
+
+pub fn owner<K: Resource<DynamicType = ()>>(owner: &K) -> Value {
+    json!([{
+        "apiVersion": K::api_version(&()), "kind": K::kind(&()), "name": owner.name_any(), "uid": owner.uid(), "controller": true,
+    }])
+}
+
+/// A short, stable digest of an intent.
+pub fn digest(intent: &Value) -> String {
+    hex::encode(&ring::digest::digest(&ring::digest::SHA256, intent.to_string().as_bytes()).as_ref()[..8])
+}

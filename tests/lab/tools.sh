@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Installs the programs that the lab runs.
+
+# Unpacks a Debian suite's etcd, etcdctl and etcdutl without touching the machine's own apt state.
+debian_etcd() {
+  local suite=$1 into=$2 tmp
+  tmp=$(mktemp -d); mkdir -p "$tmp/lists/partial" "$tmp/none" "$into"
+  # shellcheck disable=SC2016 # apt's own placeholder
+  echo "deb $(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -1) $suite main" >"$tmp/list"
+  local apt=(apt-get -qq -o Dir::Etc::SourceList="$tmp/list" -o Dir::Etc::SourceParts="$tmp/none"
+    -o Dir::State::Lists="$tmp/lists" -o Dir::Cache="$tmp" -o APT::Sandbox::User=root)
+  (cd "$tmp" && "${apt[@]}" update && "${apt[@]}" download etcd-server etcd-client)
+  for deb in "$tmp"/*.deb; do dpkg-deb -x "$deb" "$into"; done
+  rm -rf "$tmp"
+}
+
+cmd_tools() {
+  [[ $(uname) == Linux && $EUID == 0 ]] || die "the lab makes namespaces and cgroups, so it needs Linux and root"
+  if [[ $(command -v containerd nft iptables busybox runc conntrack buildah ip openssl | wc -l) != 9 || ! -d /usr/lib/cni ]]; then
+    say "installing containerd and network tools"
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends containerd runc containernetworking-plugins \
+      iptables nftables conntrack iproute2 busybox-static openssl buildah ca-certificates >/dev/null
+  fi
+  conda "kubernetes-$KUBERNETES" kubelet "kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES" coredns
+  conda helm-4 helm 'kubernetes-helm=4.*'
+  [[ -x $TOOLS/etcd/usr/bin/etcd ]] || { say "fetching Debian's etcd"; debian_etcd sid "$TOOLS/etcd"; }
+}
+
+# conda FOLDER PROGRAM PACKAGE...
+conda() {
+  local into=$TOOLS/$1 program=$2; shift 2
+  [[ ! -x $into/bin/$program ]] || return 0
+  command -v micromamba >/dev/null || die "micromamba is needed to install $*; install it and run this again"
+  say "installing $*"
+  micromamba create -qy -p "$into" -c conda-forge "$@" >/dev/null
+}
+
+go_build() {
+  command -v go >/dev/null || { conda go go 'go-nocgo>=1.26'; PATH=$PATH:$TOOLS/go/bin; }
+  CGO_ENABLED=0 go build -C "$1" -trimpath -ldflags '-s -w' -o "$2" "$3"
+}
+
+# Builds each etcd release that etcd/*/go.mod pins, once, and loads its image. Also builds the tests' Go client.
+cmd_etcd_releases() {
+  local module version into
+  for module in "$HERE"/etcd/*/; do
+    version=$(sed -n 's|.*go.etcd.io/etcd/server/v3 v\([0-9.]*\).*|\1|p' "$module/go.mod")
+    into=$TOOLS/etcd-$version
+    if [[ ! -x $into/etcd ]]; then
+      say "building etcd $version"
+      go_build "$module" "$into/etcdctl" go.etcd.io/etcd/etcdctl/v3
+      go_build "$module" "$into/etcdutl" go.etcd.io/etcd/etcdutl/v3
+      go_build "$module" "$into/etcd" go.etcd.io/etcd/server/v3
+    fi
+    ln -sfn "$into" "$LAB/etcd-${version%.*}"
+    cmd_etcd_image "$into"
+  done
+  go_build "$REPO/tests/load" "$LAB/bin/load" .
+}
+
+# These need no root.
+cmd_lint_tools() {
+  conda helm-4 helm 'kubernetes-helm=4.*'
+  command -v shellcheck >/dev/null || conda shellcheck shellcheck shellcheck
+  command -v go >/dev/null || conda go go 'go-nocgo>=1.26'
+  { cargo clippy --version && cargo fmt --version; } &>/dev/null || conda rust cargo-clippy 'rust=1.95.*'
+}
