@@ -13,3 +13,5 @@ pub mod pki;
 pub mod plan;
 pub mod platform;
 pub mod render;
+#[cfg(test)]
+mod sim;

@@ -1,6 +1,6 @@
 //! Brings the record up to date with the world, before any rule relies on it.
 
-use super::{Call, Decision, Quorum, Record, Seat, View, removal};
+use super::{Call, Decision, Pending, Quorum, Record, Seat, View, removal};
 use crate::health::Reason;
 
 pub(super) fn update(view: &View) -> Option<Decision> {
@@ -18,8 +18,8 @@ pub(super) fn update(view: &View) -> Option<Decision> {
     if record.pending.is_some_and(|pending| has_landed(view, pending.call) || view.call_may_land_for().is_none()) {
         record.pending = None;
     }
-    // Chosen from books that are already right.
-    if record == *view.record {
+    // Chosen from books that are already right. A member whose removal may still land stays drained.
+    if record == *view.record && !matches!(record.pending, Some(Pending { call: Call::Remove(_), .. })) {
         record.drained = removal::candidate(view).map(|(member, _)| member.ordinal);
     }
     (record != *view.record).then(|| Decision::step(record, None, event))

@@ -1,6 +1,6 @@
 //! A cluster is founded once. After that no empty disk, status or resource permits a new one.
 
-use super::{Decision, Founding, Gate, Observed, Process, Record, Seat, View, guard::Guard, view::Seated};
+use super::{Decision, Founding, Gate, Member, Observed, Process, Record, Seat, View, guard::Guard, view::Seated};
 use crate::{health::Reason, render::Boot};
 
 /// What to do when there is no record.
@@ -16,12 +16,16 @@ pub(super) fn begin(seen: &Observed) -> Decision {
                 );
                 return Decision::stall("RecordsDisagree", message);
             }
-            // Whoever is not marked may be anything; etcd's member list will tell.
-            let seat = |mark: Option<_>| Seat { id: mark.map(|(_, id)| id), fused: mark.is_some(), ..Seat::default() };
+            // Whoever is not marked may have data too, so all are fused. etcd's member list will tell the rest.
+            let seat = |member: &Member| Seat {
+                id: member.claim.as_ref().and_then(|claim| Some(claim.mark?.1)),
+                fused: true,
+                ..Seat::default()
+            };
             let record = Record {
                 cluster_id: Some(cluster),
                 next: seen.members.keys().max().map_or(0, |last| last + 1),
-                seats: kept().map(|(ordinal, claim)| (ordinal, seat(claim.mark))).collect(),
+                seats: seen.members.iter().map(|(ordinal, member)| (*ordinal, seat(member))).collect(),
                 ..Record::new(token.clone(), seen.wanted.version)
             };
             return Decision::step(

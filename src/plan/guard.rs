@@ -15,7 +15,7 @@ pub enum Guard {
     OpenWhenFused,
     /// A removal needs a quorum after it.
     QuorumAfter,
-    /// The disruption budget stops counting a member before it is removed.
+    /// The disruption budget is closed before a member is removed.
     DrainFirst,
     /// A membership call that may still land blocks a different one.
     AwaitCall,
@@ -37,6 +37,26 @@ thread_local! {
 }
 
 impl Guard {
+    #[cfg(test)]
+    pub const ALL: &[Self] = {
+        use Guard::*;
+        &[
+            FreshLook,
+            Fence,
+            FoundOnce,
+            Fuse,
+            OpenWhenFused,
+            QuorumAfter,
+            DrainFirst,
+            AwaitCall,
+            KubernetesAgrees,
+            Brake,
+            BlindTimers,
+            OneRepair,
+            KeepVolume,
+        ]
+    };
+
     #[cfg(not(test))]
     pub const fn on(self) -> bool {
         true

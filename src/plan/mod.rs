@@ -85,6 +85,7 @@ const RULES: &[Rule] = &[
     leader::leave_cordoned_node,
     retire::old_volume,
     waiting::stranger,
+    waiting::pending_call,
     waiting::down,
     waiting::resizing,
 ];

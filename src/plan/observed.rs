@@ -26,13 +26,15 @@ pub struct Observed {
     pub brake: Option<&'static str>,
     /// A Service, Secret or the disruption budget is not as it should be.
     pub fixtures_due: bool,
+    /// What the disruption budget says now.
+    pub min_available: usize,
     /// Ordinals whose names someone else holds.
     pub taken: Vec<Ordinal>,
     /// Random, for a new cluster.
     pub spare_token: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Wanted {
     pub version: Version,
     pub replicas: usize,

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::{ClusterId, MemberId, Version, names::Ordinal};
+use super::guard::Guard;
+use crate::{
+    api::{ClusterId, MemberId, Version, names::Ordinal},
+    health::quorum,
+};
 
 pub const FORMAT: u32 = 1;
 
@@ -96,6 +100,13 @@ impl Record {
 
     pub fn is_founded(&self) -> bool {
         self.founding.is_none()
+    }
+
+    /// How many members a drain must leave. It never falls below the intended size's quorum, or the budget would
+    /// refill as members go. While we take a member out, a drain may take none. A lone member has no budget.
+    pub fn min_available(&self, replicas: usize) -> Option<usize> {
+        let size = self.seats.len().max(replicas);
+        (size > 1).then(|| if self.drained.is_some() && Guard::DrainFirst.on() { size } else { quorum(size) })
     }
 
     /// Gives a seat to the next name that nobody else holds.

@@ -18,8 +18,8 @@ pub(super) fn candidate<'v, 'a>(view: &'v View<'a>) -> Option<(&'v Seated<'a>, &
 
 fn dead<'v, 'a>(view: &'v View<'a>) -> Option<(&'v Seated<'a>, &'static str)> {
     // One repair at a time, except that etcd takes no learner until enough dead voters are gone.
-    let joining = view.learner().is_some_and(|learner| learner.entry.is_some());
-    let owed = view.learner().is_some() || view.voters().count() < view.wanted.replicas;
+    let joining = view.entries().any(|entry| entry.learner);
+    let owed = view.record.is_founded() && (view.learner().is_some() || view.voters().count() < view.wanted.replicas);
     let blocks_join = !view.may_add() && !view.voters().any(|member| member.is_undecided() && !member.has_lost_data());
     if (joining || (owed && !blocks_join)) && Guard::OneRepair.on() {
         return None;
@@ -41,7 +41,7 @@ fn cause_of_death(view: &View, member: &Seated) -> Option<&'static str> {
     match () {
         () if !view.wanted.repair => None,
         () if member.has_lost_data() => Some("its data is lost"),
-        () => (agreed && overdue).then_some("it has been down for longer than repair.after"),
+        () => (agreed && overdue && !member.is_undecided()).then_some("it has been down for longer than repair.after"),
     }
 }
 
@@ -73,8 +73,7 @@ fn surplus<'v, 'a>(view: &'v View<'a>) -> Option<(&'v Seated<'a>, &'static str)>
 pub(super) fn advance(view: &View) -> Option<Decision> {
     let (member, why) = candidate(view)?;
     let name = view.name(member.ordinal);
-    // While the budget still counts this member, a drain could evict another and the two would cost the quorum.
-    if member.pod.is_some_and(|pod| pod.labels.serving || pod.labels.voter) && Guard::DrainFirst.on() {
+    if !view.is_drained(member) {
         return Some(Decision::wait(
             "Draining",
             format!("Taking {name} out of the client Service before it is removed."),

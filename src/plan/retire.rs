@@ -1,12 +1,12 @@
 //! A former member's volume is deleted only once the cluster is whole without it.
 
-use super::{Act, Decision, View, guard::Guard, view::Seated};
+use super::{Act, Decision, View, guard::Guard};
 use crate::health::Reason;
 
 pub(super) fn old_volume(view: &View) -> Option<Decision> {
     let whole = view.seen.quorum.is_some()
         && view.voters().count() >= view.wanted.replicas
-        && view.voters().all(Seated::is_serving);
+        && view.voters().all(|member| member.is_serving() && member.has_volume());
     if !whole && Guard::KeepVolume.on() {
         return None;
     }

@@ -49,7 +49,8 @@ fn claim(member: &Seated) -> Option<Chore> {
     let unused = !member.seat.fused && (!member.seat.learner || member.seat.id.is_none());
     match member.claim {
         None => unused.then_some(Chore::CreateClaim(member.ordinal)),
-        Some(claim) => (member.seat.fused && claim.mark.is_none()).then_some(Chore::MarkClaim(member.ordinal)),
+        Some(claim) => (member.seat.fused && member.seat.id.is_some() && claim.mark.is_none())
+            .then_some(Chore::MarkClaim(member.ordinal)),
     }
 }
 
@@ -91,12 +92,14 @@ fn boot(view: &View, member: &Seated) -> Option<Boot> {
 /// A member is unlabelled only while another proves quorum. Otherwise the fault may be ours, so every voter is
 /// labelled and the kubelet's probe decides.
 fn labels(view: &View, member: &Seated, pod: &Pod) -> Labels {
-    let voter = !member.seat.learner && view.record.drained != Some(member.ordinal);
+    let drained = view.record.drained == Some(member.ordinal);
+    // A learner that may be promoted is guarded too. It is not ready until then, so it adds nothing to the budget.
+    let voter = !member.seat.learner || member.seat.fused;
     let others_serve =
         || view.serving().any(|other| other.ordinal != member.ordinal && view.record.drained != Some(other.ordinal));
     let just_started = || view.voters().any(|member| member.vitals.is_some() && member.state() == MemberState::Unknown);
     let serving = match member.state() {
-        _ if !(voter && view.record.is_founded() && member.seat.fused) => false,
+        _ if drained || member.seat.learner || !(view.record.is_founded() && member.seat.fused) => false,
         MemberState::Healthy => member.is_serving(),
         MemberState::Unknown => pod.labels.serving || !(others_serve() || just_started()),
         MemberState::Suspect | MemberState::Unhealthy => !others_serve(),

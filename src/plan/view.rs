@@ -132,6 +132,13 @@ impl<'a> View<'a> {
         serving > 0 && (self.electorate() == 1 || serving >= quorum(self.electorate() + 1))
     }
 
+    /// No new client reaches it, and no node drain can take a second member while we take this one.
+    pub fn is_drained(&self, member: &Seated) -> bool {
+        let budget_holds =
+            self.record.min_available(self.wanted.replicas).is_none_or(|least| self.seen.min_available == least);
+        self.record.drained == Some(member.ordinal) && budget_holds && member.pod.is_none_or(|pod| !pod.labels.serving)
+    }
+
     /// Whether a member is missing, or one that is still there is to be replaced.
     pub fn wants_another(&self) -> bool {
         let voters = self.voters().count();
@@ -148,9 +155,8 @@ impl<'a> View<'a> {
     /// A membership call through a member other than `subject`, unless a different one may still land.
     pub fn call(&self, mut record: Record, call: Call, subject: Ordinal, event: Reason) -> Option<Decision> {
         let other = self.record.pending.is_some_and(|pending| pending.call != call) && Guard::AwaitCall.on();
-        if let Some(left) = self.call_may_land_for().filter(|_| other) {
-            let message = |left| format!("An earlier membership call may still land; waiting up to {left} for it.");
-            return Some(Decision::countdown("AwaitingCall", left, message));
+        if other && self.call_may_land_for().is_some() {
+            return None;
         }
         let via = self.leader().into_iter().chain(self.serving()).find(|member| member.ordinal != subject)?.ordinal;
         record.pending = Some(Pending { call, turn: record.turn });

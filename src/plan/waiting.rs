@@ -77,6 +77,11 @@ pub(super) fn down(view: &View) -> Option<Decision> {
     })
 }
 
+pub(super) fn pending_call(view: &View) -> Option<Decision> {
+    let message = |left| format!("An earlier membership call may still land; waiting up to {left} for it.");
+    Some(Decision::countdown("AwaitingCall", view.call_may_land_for()?, message))
+}
+
 pub(super) fn resizing(view: &View) -> Option<Decision> {
     let (voters, wanted) = (view.voters().count(), view.wanted.replicas);
     if voters != wanted || view.wants_another() {

@@ -3,10 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Renderer;
-use crate::{
-    api::names::{self, Ordinal},
-    health::quorum,
-};
+use crate::api::names::{self, Ordinal};
 
 fn port(name: &str, number: u16) -> Value {
     json!({"name": name, "port": number, "targetPort": name})
@@ -46,17 +43,12 @@ impl Renderer<'_> {
         })
     }
 
-    /// A whole number that never falls below the intended size's quorum, or the budget would refill as members go.
-    /// A lone member has none: it could never be drained.
-    pub fn budget(&self, members: usize) -> Option<Value> {
-        let size = members.max(self.cluster.spec.replicas as usize);
-        (size > 1).then(|| {
-            json!({
-                "apiVersion": "policy/v1",
-                "kind": "PodDisruptionBudget",
-                "metadata": self.owned(&self.names.cluster),
-                "spec": {"minAvailable": quorum(size), "selector": {"matchLabels": self.selector(names::VOTER_LABEL, "true")}},
-            })
+    pub fn budget(&self, min_available: usize) -> Value {
+        json!({
+            "apiVersion": "policy/v1",
+            "kind": "PodDisruptionBudget",
+            "metadata": self.owned(&self.names.cluster),
+            "spec": {"minAvailable": min_available, "selector": {"matchLabels": self.selector(names::VOTER_LABEL, "true")}},
         })
     }
 }

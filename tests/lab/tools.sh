@@ -56,6 +56,9 @@ cmd_etcd_releases() {
     ln -sfn "$into" "$LAB/etcd-${version%.*}"
     cmd_etcd_image "$into"
   done
+  # 3.4 is only ever watched, so it needs no image.
+  [[ -x $TOOLS/etcd-3.4/usr/bin/etcd ]] || debian_etcd bookworm "$TOOLS/etcd-3.4"
+  ln -sfn "$TOOLS/etcd-3.4/usr/bin" "$LAB/etcd-3.4"
   go_build "$REPO/tests/load" "$LAB/bin/load" .
 }
 

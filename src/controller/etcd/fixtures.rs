@@ -71,8 +71,8 @@ impl Fixtures {
             self.want(render.member_service(*ordinal, record.is_founded()), &snapshot.services);
         }
         self.want(render.client_service(), &snapshot.services);
-        match render.budget(record.seats.len()) {
-            Some(budget) => self.want(budget, &snapshot.budgets),
+        match record.min_available(render.cluster.spec.replicas as usize) {
+            Some(least) => self.want(render.budget(least), &snapshot.budgets),
             None => self.discard(&snapshot.budgets, |_| true),
         }
         let former = |labels: &BTreeMap<String, String>| {

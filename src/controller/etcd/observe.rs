@@ -73,6 +73,7 @@ impl Live<'_> {
             members,
             brake: self.brake(&names),
             fixtures_due: self.fixtures.is_due(),
+            min_available: self.snapshot.min_available(),
             taken: Vec::new(),
             spare_token: format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..)),
             names,

@@ -8,6 +8,7 @@ use k8s_openapi::{
         core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service},
         policy::v1::PodDisruptionBudget,
     },
+    apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::{Resource, ResourceExt, api::ListParams};
 use serde::de::DeserializeOwned;
@@ -67,6 +68,13 @@ impl Snapshot {
             list(scope, names)
         )?;
         Ok(Self { state, pods, claims, secrets, services, budgets })
+    }
+
+    pub fn min_available(&self) -> usize {
+        match self.budgets.values().find_map(|budget| budget.spec.as_ref()?.min_available.as_ref()) {
+            Some(IntOrString::Int(least)) => least.unsigned_abs() as usize,
+            _ => 0,
+        }
     }
 
     pub fn record(&self) -> Result<Option<Record>, Failure> {

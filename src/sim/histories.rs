@@ -1,0 +1,78 @@
+//! Random histories, and the proof that each guard is needed.
+
+use std::{ops::Range, thread};
+
+use super::{Sim, faults::Fault, model::State};
+use crate::plan::guard::{Guard, OFF};
+
+const HISTORIES: u64 = 10_000;
+
+fn run(seed: u64, narrate: bool) -> (Sim, Result<(), String>) {
+    let mut rng = fastrand::Rng::with_seed(!seed);
+    let mut sim = Sim::new(seed, [1, 3, 3, 3, 5, 5][rng.usize(..6)], narrate);
+    // Faults come in bursts, so that they overlap and land in the middle of what the ones before set off.
+    let mut events = Vec::new();
+    let mut time = if rng.u8(..4) == 0 { 0 } else { 8000 };
+    for _ in 0..rng.usize(2..9) {
+        time += [rng.u64(..1500), rng.u64(..6000), rng.u64(..50_000)][rng.usize(..3)];
+        let (fault, lasts) = (Fault::random(&mut rng), [rng.u64(..15_000), rng.u64(..100_000)][rng.usize(..2)]);
+        events.extend([(time, fault, true), (time + lasts + 1, fault, false)]);
+    }
+    for background in [Fault::UnreliableNetwork, Fault::SecondOperator] {
+        if rng.u8(..3) == 0 {
+            events.extend([(0, background, true), (time + 30_000, background, false)]);
+        }
+    }
+    events.sort_by_key(|(time, ..)| *time);
+    for (time, fault, on) in events {
+        sim.run_for(time.saturating_sub(sim.now()));
+        if let Some(verdict) = sim.model.clone().borrow().checker.verdict.clone() {
+            return (sim, Err(verdict));
+        }
+        sim.inflict(fault, on);
+    }
+    {
+        // When nobody answers at all, the operator rightly suspects itself and restarts nothing.
+        let model = &mut *sim.model.borrow_mut();
+        if !model.has_quorum() {
+            model
+                .containers
+                .values_mut()
+                .filter(|container| container.state == State::Hung)
+                .for_each(|container| container.state = State::Running);
+        }
+    }
+    let outcome = sim.settle();
+    (sim, outcome)
+}
+
+fn first_failure(seeds: Range<u64>, off: Option<Guard>) -> Option<(u64, String)> {
+    OFF.set(off);
+    let failure = seeds.into_iter().find_map(|seed| Some((seed, run(seed, false).1.err()?)));
+    OFF.set(None);
+    failure
+}
+
+#[test]
+fn are_safe_and_settle() {
+    let number = |name| std::env::var(name).ok().and_then(|text| text.parse::<u64>().ok());
+    let seeds = number("SEED").map_or(0..number("HISTORIES").unwrap_or(HISTORIES), |seed| seed..seed + 1);
+    let middle = seeds.start.midpoint(seeds.end);
+    let halves = [seeds.start..middle, middle..seeds.end].map(|half| thread::spawn(|| first_failure(half, None)));
+    if let Some((seed, why)) = halves.into_iter().find_map(|half| half.join().unwrap()) {
+        panic!("{}\nSEED={seed}: {why}", run(seed, true).0.story());
+    }
+    if let Some(seed) = number("SEED") {
+        println!("{}", run(seed, true).0.story());
+    }
+}
+
+#[test]
+fn fail_without_any_one_guard() {
+    let needless = Guard::ALL.iter().filter(|guard| {
+        let failure = first_failure(0..HISTORIES, Some(**guard));
+        println!("without {guard:?}: {failure:?}");
+        failure.is_none()
+    });
+    assert_eq!(needless.collect::<Vec<_>>(), [] as [&Guard; 0]);
+}

@@ -1,0 +1,195 @@
+//! Ways in which etcd operators are known to fail, and bugs that random histories found, each played on purpose.
+
+use super::{Sim, faults::Fault};
+use crate::health::Progress;
+
+impl Sim {
+    fn whole(replicas: usize) -> Self {
+        let mut sim = Self::new(1, replicas, true);
+        sim.expect_whole(0);
+        sim
+    }
+
+    fn suffer(&mut self, faults: &[Fault]) {
+        faults.iter().for_each(|fault| self.inflict(*fault, true));
+    }
+
+    #[track_caller]
+    fn expect_whole(&mut self, removals: usize) {
+        let outcome = self.settle();
+        let model = self.model.borrow();
+        assert_eq!(
+            (outcome, model.unsettled(), model.checker.removals),
+            (Ok(()), None, removals),
+            "\n{}",
+            self.story()
+        );
+    }
+
+    #[track_caller]
+    fn expect_held(&mut self, reason: &str, removals: usize) {
+        self.run_for(300_000);
+        let held =
+            matches!(&self.progress, Some(Progress::Progressing(why) | Progress::Stalled(why)) if why.reason == reason);
+        let checker = &self.model.borrow().checker;
+        assert!(
+            held && checker.verdict.is_none() && checker.removals == removals,
+            "{:?}\n{}",
+            checker.verdict,
+            self.story()
+        );
+    }
+
+    fn members(&self) -> Vec<u32> {
+        self.model.borrow().etcd.entries.iter().map(|entry| entry.place).collect()
+    }
+
+    fn run_until(&mut self, reached: impl Fn(&super::Model) -> bool) {
+        let deadline = self.now() + 600_000;
+        while !reached(&self.model.borrow()) {
+            assert!(self.now() < deadline, "{}", self.story());
+            self.step();
+        }
+    }
+}
+
+#[test]
+fn a_crash_after_any_write_ends_the_same_way() {
+    for (size, faults, removals) in [
+        (3, &[][..], 0),
+        (3, &[Fault::Wipe(1)], 1),
+        (3, &[Fault::Scale(5)], 0),
+        (5, &[Fault::Scale(1)], 4),
+        (1, &[Fault::AskToReplace(0)], 1),
+        (3, &[Fault::NodeDies(0)], 1),
+    ] {
+        let play = |crash_after| {
+            let mut sim = Sim::new(1, size, true);
+            sim.network.borrow_mut().crash_after = crash_after;
+            sim.expect_whole(0);
+            sim.suffer(faults);
+            sim.run_for(1000);
+            sim.expect_whole(removals);
+            let writes = sim.network.borrow().writes;
+            (sim.model.borrow().api.record.as_ref().map(|(record, _)| record.next), writes)
+        };
+        let (names_used, writes) = play(None);
+        (1..=writes)
+            .for_each(|write| assert_eq!(play(Some(write)).0, names_used, "{faults:?}, crash after write {write}"));
+    }
+}
+
+#[test]
+fn a_wiped_lone_member_does_not_found_again() {
+    let mut sim = Sim::whole(1);
+    sim.suffer(&[Fault::Wipe(0)]);
+    sim.expect_held("DataLost", 0);
+}
+
+#[test]
+fn blank_pods_that_make_up_the_number_found_nothing() {
+    let mut sim = Sim::whole(3);
+    sim.suffer(&[Fault::NoCapacity, Fault::Wipe(0)]);
+    sim.run_for(30_000);
+    sim.suffer(&[Fault::Wipe(0)]);
+    sim.inflict(Fault::NoCapacity, false);
+    sim.expect_held("DataLost", 1);
+}
+
+#[test]
+fn with_every_volume_and_the_record_gone_the_status_forbids_a_new_cluster() {
+    let mut sim = Sim::whole(3);
+    {
+        let api = &mut sim.model.borrow_mut().api;
+        (api.record, api.claims, api.pods) = Default::default();
+    }
+    sim.expect_held("RecordsDisagree", 0);
+}
+
+#[test]
+fn failed_reads_change_nothing() {
+    let mut sim = Sim::whole(3);
+    sim.network.borrow_mut().unreliability = 100;
+    sim.suffer(&[Fault::Hang(0)]);
+    let writes = sim.network.borrow().writes;
+    sim.run_for(600_000);
+    assert_eq!((sim.members(), sim.model.borrow().api.pods.len()), (vec![0, 1, 2], 3));
+    assert!(sim.network.borrow().writes - writes < 30, "it did not back off");
+}
+
+#[test]
+fn a_slow_starter_is_waited_for_and_one_that_never_starts_is_given_up() {
+    for (delay, last) in [(25_000, 4), (u64::MAX / 2, 5)] {
+        let mut sim = Sim::whole(3);
+        sim.suffer(&[Fault::Scale(5)]);
+        sim.run_until(|model| model.containers.contains_key(&3));
+        sim.model.borrow_mut().containers.entry(3).and_modify(|container| container.not_before += delay);
+        sim.expect_whole(0);
+        assert_eq!(sim.members().last(), Some(&last));
+    }
+}
+
+#[test]
+fn a_learner_that_starts_late_gets_the_current_member_list() {
+    let mut sim = Sim::whole(5);
+    sim.suffer(&[Fault::NoCapacity, Fault::AskToReplace(0)]);
+    sim.run_until(|model| model.api.pods.contains_key(&5));
+    sim.model.borrow_mut().etcd.entries.retain(|entry| entry.place != 3);
+    sim.run_for(5000);
+    sim.inflict(Fault::NoCapacity, false);
+    sim.expect_whole(1);
+    assert_eq!(sim.members(), [1, 2, 4, 5, 6]);
+}
+
+#[test]
+fn stopping_pods_removes_no_member() {
+    let mut sim = Sim::whole(3);
+    sim.suffer(&[Fault::DeletePod(0), Fault::DeletePod(1), Fault::DeletePod(2)]);
+    sim.expect_whole(0);
+    assert_eq!(sim.members(), [0, 1, 2]);
+}
+
+#[test]
+fn a_replacement_with_nowhere_to_go_is_not_replaced_in_turn() {
+    let mut sim = Sim::whole(5);
+    sim.suffer(&[Fault::NoCapacity, Fault::Wipe(1), Fault::Wipe(2)]);
+    sim.expect_held("Joining", 1);
+    assert_eq!(sim.model.borrow().api.claims.len(), 6, "the old volume stays, beside one replacement");
+    sim.inflict(Fault::NoCapacity, false);
+    sim.expect_whole(2);
+}
+
+#[test]
+fn the_budget_does_not_refill_while_nodes_are_drained() {
+    let mut sim = Sim::whole(5);
+    sim.suffer(&[Fault::NoCapacity]);
+    for node in 0..4 {
+        sim.suffer(&[Fault::Drain(node)]);
+        sim.run_for(120_000);
+        assert!(sim.model.borrow().has_quorum(), "{}", sim.story());
+    }
+}
+
+#[test]
+fn a_hung_member_is_the_one_to_go_although_etcd_counts_it_alive() {
+    let mut sim = Sim::whole(3);
+    sim.suffer(&[Fault::Hang(0), Fault::Scale(1)]);
+    sim.expect_whole(2);
+    assert_ne!(sim.members(), [0]);
+}
+
+#[test]
+fn a_cache_from_before_a_scale_out_deletes_nothing() {
+    let mut sim = Sim::whole(5);
+    sim.suffer(&[Fault::Scale(3)]);
+    sim.run_until(|model| model.etcd.entries.len() == 3);
+    let old = sim.model.borrow().api.clone();
+    sim.suffer(&[Fault::Scale(5)]);
+    sim.expect_whole(2);
+    sim.suffer(&[Fault::StaleCaches, Fault::RestartOperator]);
+    sim.processes[0].operator.senses.borrow_mut().cache = old;
+    let before = sim.model.borrow().api.clone();
+    sim.run_for(60_000);
+    let after = &sim.model.borrow().api;
+    assert!(after.claims == before.claims && after.pods.keys().eq(before.pods.keys()), "{}", sim.story());
+}

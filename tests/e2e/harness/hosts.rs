@@ -1,0 +1,153 @@
+//! Programs that run beside Kubernetes, as a cluster that somebody else runs would.
+
+use std::{fs, path::Path, process::Child};
+
+use serde_json::Value;
+
+use super::*;
+
+/// A new address on the lab's hub, which Pods can reach.
+pub fn address() -> String {
+    loop {
+        let ip = format!("10.87.{}.{}", fastrand::u8(1..200), fastrand::u8(1..250));
+        if attempt(&mut command(&format!("ip address add {ip}/32 dev lo")), "").is_ok() {
+            return ip;
+        }
+    }
+}
+
+pub fn etcdctl(arguments: &str) -> Command {
+    command(&format!("{}/etcd-3.7/etcdctl {arguments}", lab_dir().display()))
+}
+
+/// The main process of a Pod's first container, found by that container's own cgroup.
+pub fn container_pid(pod: &Value) -> u32 {
+    let id = text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
+    assert!(!id.is_empty(), "{} has no container", pod["metadata"]["name"]);
+    let mut pids =
+        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
+    pids.find(|pid| fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(&id)))
+        .unwrap()
+}
+
+/// Ends with the test.
+pub struct Process(Child);
+
+impl Process {
+    pub fn start(command: &mut Command, log: &Path) -> Self {
+        let log = fs::File::options().create(true).append(true).open(log).unwrap();
+        Self(command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
+    pub fn hang(&self) -> Hung {
+        Hung::new(self.pid())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// An etcd cluster of members named m0, m1 and so on.
+pub struct Etcd {
+    pub ips: Vec<String>,
+    pub members: Vec<Option<Process>>,
+    lines: Vec<String>,
+    dir: PathBuf,
+}
+
+impl Etcd {
+    pub fn plain(namespace: &Namespace, minor: &str, size: usize) -> Self {
+        Self::start(namespace, minor, (0..size).map(|_| address()).collect(), "http", |ip| {
+            format!("--advertise-client-urls http://{ip}:2379")
+        })
+    }
+
+    /// `flags` gives more flags for the member at an address, and must say what it advertises.
+    pub fn start(
+        namespace: &Namespace,
+        minor: &str,
+        ips: Vec<String>,
+        scheme: &str,
+        flags: impl Fn(&str) -> String,
+    ) -> Self {
+        let peers: Vec<_> = ips.iter().enumerate().map(|(n, ip)| format!("m{n}=http://{ip}:2380")).collect();
+        let (program, dir) = (lab_dir().join(format!("etcd-{minor}/etcd")), namespace.dir.clone());
+        let line = |(n, ip): (usize, &String)| {
+            format!(
+                "{} --name m{n} --data-dir {}/{ip} --listen-client-urls {scheme}://{ip}:2379 --listen-peer-urls http://{ip}:2380 \
+                 --initial-advertise-peer-urls http://{ip}:2380 --initial-cluster {} {}",
+                program.display(),
+                dir.display(),
+                peers.join(","),
+                flags(ip)
+            )
+        };
+        let lines = ips.iter().enumerate().map(line).collect();
+        let mut etcd = Self { members: ips.iter().map(|_| None).collect(), ips, lines, dir };
+        (0..etcd.ips.len()).for_each(|n| etcd.boot(n));
+        etcd
+    }
+
+    pub fn boot(&mut self, n: usize) {
+        self.members[n] =
+            Some(Process::start(&mut command(&self.lines[n]), &self.dir.join(format!("{}.log", self.ips[n]))));
+    }
+
+    pub fn hang(&self, n: usize) -> Hung {
+        self.members[n].as_ref().unwrap().hang()
+    }
+}
+
+/// A CA made by openssl, as kubeadm's and most people's are. `key` is an argument for `openssl req -newkey`.
+pub struct OpensslCa {
+    stem: String,
+    key: &'static str,
+}
+
+impl OpensslCa {
+    pub const RSA: &str = "rsa:2048";
+    pub const EC: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
+
+    pub fn new(namespace: &Namespace, key: &'static str) -> Self {
+        let ca = Self { stem: format!("{}/ca{}", namespace.dir.display(), fastrand::u32(..)), key };
+        ca.make("", "-subj /CN=test-ca");
+        ca
+    }
+
+    /// Keys are written in the traditional forms, PKCS#1 and SEC1.
+    fn make(&self, name: &str, more: &str) {
+        let (key, certificate) = (self.file(name, "key"), self.file(name, "crt"));
+        run(&format!(
+            "openssl req -x509 -newkey {} -nodes -days 2 -keyout {key}.8 -out {certificate} {more}",
+            self.key
+        ));
+        run(&format!("openssl pkey -traditional -in {key}.8 -out {key}"));
+    }
+
+    pub fn issue(&self, name: &str, alternative_names: &str) {
+        let issuer = format!("-CA {} -CAkey {}", self.file("", "crt"), self.file("", "key"));
+        self.make(
+            name,
+            &format!(
+                "-subj /CN={name} {issuer} -addext basicConstraints=CA:false -addext subjectAltName={alternative_names}"
+            ),
+        );
+    }
+
+    /// The CA's own files have the empty name.
+    pub fn file(&self, name: &str, extension: &str) -> String {
+        format!("{}{name}.{extension}", self.stem)
+    }
+
+    pub fn pem(&self, name: &str, extension: &str) -> String {
+        fs::read_to_string(self.file(name, extension)).unwrap()
+    }
+}

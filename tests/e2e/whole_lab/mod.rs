@@ -1,0 +1,4 @@
+//! Tests that need the lab to themselves.
+
+mod nodes;
+mod package;

@@ -1,0 +1,111 @@
+//! Nodes that are drained, rebooted, cut off or gone. The operator and the writer's route are on n1.
+
+use crate::harness::*;
+
+/// Puts the nodes back as they were, however the test ends.
+struct Restore;
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        for line in [
+            "lab start n2",
+            "lab start n3",
+            "kubectl uncordon n1 n2 n3",
+            "kubectl wait --for condition=Ready nodes --all --timeout 90s",
+        ] {
+            let _ = attempt(&mut command(line), "");
+        }
+    }
+}
+
+fn drain(namespace: &Namespace, node: &str, seconds: u32) -> Result<String, String> {
+    let selector = "--pod-selector quorate.dev/cluster=demo";
+    attempt(&mut command(&format!("kubectl -n {} drain {node} {selector} --timeout {seconds}s", namespace.name)), "")
+}
+
+#[test]
+fn drains_never_cost_the_quorum() {
+    let namespace = Namespace::whole_lab("drain");
+    let _restore = Restore;
+    let cluster = namespace.ready_cluster(json!({}));
+    let (writer, members) = (cluster.writer(), cluster.members());
+    for node in ["n1", "n2", "n3"] {
+        let member = cluster.member_on(node);
+        run(&format!("kubectl cordon {node}"));
+        eventually("the leader is elsewhere", || ![member.clone(), String::new()].contains(&cluster.leader()));
+        drain(&namespace, node, 60).unwrap();
+        cluster.awaits_tally([2, 1, 0]);
+        run(&format!("kubectl uncordon {node}"));
+        cluster.ready();
+    }
+    assert!(!cluster.events("LeaderMoved").is_empty());
+
+    let name = &namespace.name;
+    eventually("the budget has caught up", || {
+        get(&format!("/apis/policy/v1/namespaces/{name}/poddisruptionbudgets/demo"))["status"]["disruptionsAllowed"]
+            == 1
+    });
+    let both = ["n2", "n3"].map(|node| {
+        let mut drain =
+            command(&format!("kubectl -n {name} drain {node} --pod-selector quorate.dev/cluster=demo --timeout 10s"));
+        std::thread::spawn(move || attempt(&mut drain, ""))
+    });
+    assert_eq!(both.map(|drain| drain.join().unwrap().is_ok()).iter().filter(|drained| **drained).count(), 1);
+    run("kubectl uncordon n2 n3");
+    cluster.ready();
+    writer.finish();
+    assert_eq!((cluster.members(), cluster.events("QuorumLost").len()), (members, 0));
+}
+
+#[test]
+fn a_rebooted_node_keeps_its_member_and_a_dead_one_loses_it() {
+    let namespace = Namespace::whole_lab("reboot");
+    let _restore = Restore;
+    let cluster = namespace.ready_cluster(json!({}));
+    let (writer, members, member) = (cluster.writer(), cluster.members(), cluster.member_on("n3"));
+
+    run("lab stop n3");
+    eventually("clients are steered away", || !cluster.routed().contains(&member));
+    // Kubernetes has not noticed yet, so that was us.
+    assert!(items(&cluster.pod(&member)["status"]["conditions"]).iter().all(|condition| condition["status"] == "True"));
+    cluster.awaits("Progressing", &["True AwaitingMember", "replaced within 5m"]);
+    run("lab start n3");
+    cluster.ready();
+    assert_eq!(cluster.members(), members);
+
+    cluster.edit(json!({"repair": {"after": "15s"}}));
+    run("lab stop n3");
+    eventually("it is removed", || cluster.row(&member).is_null());
+    assert!(
+        namespace.names("persistentvolumeclaims").contains(&member) || cluster.tally()[0] == 3,
+        "its volume went too early"
+    );
+    cluster.ready();
+    eventually("its Pod and claim are gone", || namespace.names("persistentvolumeclaims") == cluster.members());
+    writer.finish();
+    assert_eq!((cluster.events("MemberRemoved").len(), cluster.events("QuorumLost").len()), (1, 0));
+}
+
+#[test]
+fn with_every_node_cut_from_the_control_plane_nobody_is_removed() {
+    let namespace = Namespace::whole_lab("brake");
+    let _restore = Restore;
+    let cluster = namespace.ready_cluster(json!({"repair": {"after": "10s"}}));
+    let (writer, members, pods) = (cluster.writer(), cluster.members(), cluster.pod_uids());
+
+    // The kubelets are cut off but the operator is not, and it cannot reach one member: both witnesses call it down.
+    let cut = Cut::between(["10.87.0.11", "10.87.0.12", "10.87.0.13"].map(|node| (node, "hub")));
+    let not_ready = |node: &serde_json::Value| {
+        items(&node["status"]["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] != "True")
+    };
+    eventually("no node is Ready", || items(&get("/api/v1/nodes")).iter().all(not_ready));
+    let unseen = Cut::between([(namespace.operator_ip(), cluster.ip(&cluster.member_on("n2")))]);
+    cluster.awaits("Progressing", &["True Braked", "no worker node is Ready"]);
+    throughout(15, "nobody is removed", || cluster.members() == members);
+
+    // Timers start afresh, so the member has its full time to come back.
+    drop((unseen, cut));
+    cluster.ready();
+    writer.finish();
+    assert_eq!(cluster.pod_uids(), pods);
+}
