@@ -7,11 +7,13 @@ pub mod api;
 pub mod cli;
 pub mod client;
 pub mod controller;
+pub mod gateway;
 pub mod health;
 pub mod monitor;
 pub mod pki;
 pub mod plan;
 pub mod platform;
+pub mod publish;
 pub mod render;
 #[cfg(test)]
 mod sim;

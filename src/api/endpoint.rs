@@ -9,6 +9,8 @@ use url::Url;
 
 use super::names::CLIENT_PORT;
 
+const MAX_ENDPOINTS: usize = 16;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Host {
     Ip(IpAddr),
@@ -55,6 +57,23 @@ impl Endpoint {
             (Some(host), Ok(port)) if port != Some(0) => Ok(Self { tls, host, port: port.unwrap_or(CLIENT_PORT) }),
             _ => Err("expected a host and an optional port, such as etcd.example.com:2379 or [fd00::1]:2379"),
         }
+    }
+
+    /// An item may be a whole list, as etcdctl's `--endpoints` takes it. An error continues the name of the field.
+    pub fn parse_all(items: &[String], tls: bool) -> Result<Vec<Self>, String> {
+        let mut all = Vec::new();
+        for (at, item) in items.iter().enumerate() {
+            for text in item.split(',').filter(|text| !text.trim().is_empty()) {
+                let endpoint = Self::parse(text, tls).map_err(|why| format!("[{at}]: {why}"))?;
+                if !all.contains(&endpoint) {
+                    all.push(endpoint);
+                }
+                if all.len() > MAX_ENDPOINTS {
+                    return Err(format!(": give at most {MAX_ENDPOINTS} addresses"));
+                }
+            }
+        }
+        if all.is_empty() { Err(": give at least one address".into()) } else { Ok(all) }
     }
 
     /// Whether the address only means something on the member's own machine.

@@ -4,7 +4,9 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterStatus, HealthSpec, PodTemplate, Quantity, Span, Version, flags::Config, names::Names};
+use super::{
+    ClusterStatus, HealthSpec, PodTemplate, PublishSpec, Quantity, Span, Version, flags::Config, names::Names,
+};
 
 /// What the cluster should be. Only `version` is required.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -47,6 +49,8 @@ pub struct EtcdClusterSpec {
     /// What happens to a member that stays down.
     #[serde(default)]
     pub repair: RepairSpec,
+    /// Where to publish the addresses of the members that are proved healthy.
+    pub publish: Option<PublishSpec>,
     /// Observe, report and renew certificates, and change nothing else. Missing Pods are not recreated.
     #[serde(default)]
     pub paused: bool,

@@ -7,6 +7,9 @@ pub const TOKEN_LABEL: &str = "quorate.dev/token";
 pub const SERVING_LABEL: &str = "quorate.dev/serving";
 /// On the Pods that the disruption budget counts.
 pub const VOTER_LABEL: &str = "quorate.dev/voter";
+/// On published records: the UID of the resource that keeps them, and which of its targets they are.
+pub const PUBLISHER_LABEL: &str = "quorate.dev/publisher";
+pub const TARGET_LABEL: &str = "quorate.dev/target";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "quorate";
 
@@ -92,6 +95,6 @@ impl Names {
     }
 
     pub fn selector(&self) -> String {
-        format!("{MANAGED_BY_LABEL}={MANAGER},{CLUSTER_LABEL}={}", self.cluster)
+        format!("{MANAGED_BY_LABEL}={MANAGER},!{PUBLISHER_LABEL},{CLUSTER_LABEL}={}", self.cluster)
     }
 }

@@ -36,8 +36,42 @@ fn fixed(parent: &'static str, field: &str, why: &str) -> Rule {
     rule(parent, same, format!("{field} cannot be changed: {why}"))
 }
 
-fn health() -> [Rule; 2] {
-    [span("spec.health.interval", "250ms", "5m"), span("spec.health.timeout", "500ms", "1m")]
+fn service_name(path: &'static str) -> Rule {
+    rule(
+        path,
+        format!("self.matches('^{LABEL}$')"),
+        "must start with a letter and hold only lower-case letters, digits and dashes",
+    )
+}
+
+/// For the fields that both cluster kinds have.
+fn shared() -> Vec<Rule> {
+    vec![
+        span("spec.health.interval", "250ms", "5m"),
+        span("spec.health.timeout", "500ms", "1m"),
+        rule(
+            "spec.publish",
+            "has(self.service) || has(self.dnsName)",
+            "set service or dnsName; clusters get a Service named by service",
+        ),
+        rule(
+            "spec.publish",
+            "has(self.service) || !has(self.clusters) || self.clusters.size() == 0",
+            "set service: it names the Service in the other clusters",
+        ),
+        service_name("spec.publish.service"),
+        rule(
+            "spec.publish.dnsName",
+            format!("self.matches('(?i)^{DNS_NAME}[.]?$')"),
+            "must be a DNS name such as etcd.example.com, with no scheme or port",
+        ),
+        object_name("spec.publish.clusters.*.kubeconfigSecret", "Secret"),
+        rule(
+            "spec.publish.clusters.*.namespace",
+            "self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",
+            "must be the name of a namespace",
+        ),
+    ]
 }
 
 fn version() -> Rule {
@@ -123,10 +157,11 @@ pub fn etcd_cluster() -> Vec<Rule> {
             "self.client != 'Plain' || !(has(self.caSecret) || has(self.extraNames))",
             "caSecret and extraNames have no effect with client: Plain; remove them, or use Server or Mutual",
         ),
+        service_name("spec.service.name"),
         rule(
-            "spec.service.name",
-            format!("self.matches('^{LABEL}$')"),
-            "must start with a letter and hold only lower-case letters, digits and dashes",
+            "",
+            "!has(self.spec.publish) || !has(self.spec.publish.service) || self.spec.publish.service != (has(self.spec.service.name) ? self.spec.service.name : self.metadata.name)",
+            "spec.publish.service is the client Service's name; choose another",
         ),
         span("spec.repair.after", "10s", "720h"),
         fixed("spec.storage", "size", not_yet),
@@ -134,7 +169,7 @@ pub fn etcd_cluster() -> Vec<Rule> {
         fixed("spec.service", "name", not_yet),
     ];
     rules.extend(["version", "image", "resources", "config", "podTemplate", "tls"].map(|f| fixed("spec", f, not_yet)));
-    rules.extend(health());
+    rules.extend(shared());
     rules
 }
 
@@ -156,6 +191,6 @@ pub fn external_cluster() -> Vec<Rule> {
         ),
         fixed("spec", "protocol", "make a new resource for a different cluster"),
     ];
-    rules.extend(health());
+    rules.extend(shared());
     rules
 }

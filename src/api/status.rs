@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, MemberId};
+use super::{ClusterId, MemberId, PublishedStatus};
 
 /// What Quorate has seen of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -36,7 +36,10 @@ pub struct ClusterStatus {
     /// PD only: TiKV stores by state, as the leader reports them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stores: Option<BTreeMap<String, u32>>,
-    /// Ready, Available, Progressing, Degraded and Stalled.
+    /// With `publish`: the targets, counted as members are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub published: Option<PublishedStatus>,
+    /// Ready, Available, Progressing, Degraded and Stalled; and Published, with `publish`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

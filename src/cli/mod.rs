@@ -1,5 +1,6 @@
 //! The command line.
 
+mod gateway;
 mod operator;
 
 use std::{
@@ -27,6 +28,8 @@ struct Cli {
 enum Command {
     /// Run the operator. The Helm chart does this.
     Operator(operator::Options),
+    /// Proxy TCP connections to the members of an etcd cluster that are proved healthy. It needs no Kubernetes.
+    Gateway(gateway::Options),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`.
     Crds {
         /// Print only this one, such as etcdclusters.
@@ -83,6 +86,7 @@ pub fn main() -> ExitCode {
 async fn run(command: Command) -> Result<(), BoxError> {
     match command {
         Command::Operator(options) => operator::run(options).await,
+        Command::Gateway(options) => gateway::run(options).await,
         Command::Crds { plural } => print_crds(plural.as_deref()),
     }
 }

@@ -61,12 +61,12 @@ pub async fn run(options: Options) -> Result<(), BoxError> {
 
     let identity = options.identity.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
     info!(version = env!("CARGO_PKG_VERSION"), identity, "started; waiting for the lease");
-    let leases = Api::default_namespaced(api::bounded(client.clone(), || true));
+    let leases = Api::default_namespaced(api::bounded(client.clone(), usize::MAX, || true));
     let mut elector = Elector::new(leases, options.lease, identity, standing.clone());
     let tenure = standing.clone();
     let operator = Operator {
         // Checked at each request too, for a process that was frozen past its tenure and has not noticed yet.
-        client: api::bounded(client, move || tenure.leads()),
+        client: api::bounded(client, usize::MAX, move || tenure.leads()),
         site: Site { etcd_image: options.etcd_image, cluster_domain: options.cluster_domain.trim_matches('.').into() },
         namespaces: options.watch_namespaces,
         read_nodes: options.read_nodes,

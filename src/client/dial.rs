@@ -36,7 +36,7 @@ pub struct Route {
 }
 
 impl Route {
-    pub(super) async fn addresses(&self) -> Result<Vec<SocketAddr>, Fault> {
+    async fn addresses(&self) -> Result<Vec<SocketAddr>, Fault> {
         let ips = match &self.endpoint.host {
             Host::Ip(ip) => vec![*ip],
             Host::Name(name) => {

@@ -1,6 +1,7 @@
 //! etcd's gRPC interface, over one HTTP/2 connection to one member.
 
 use std::{
+    net::SocketAddr,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -45,6 +46,7 @@ macro_rules! rpc {
 pub struct Etcd {
     channel: Channel,
     origin: http::Uri,
+    address: Option<(SocketAddr, bool)>,
     /// Drives the connection, and closes it when dropped.
     connection: JoinSet<()>,
 }
@@ -52,6 +54,7 @@ pub struct Etcd {
 impl Etcd {
     pub async fn connect(route: &Route, credentials: &Credentials) -> Result<Self, Fault> {
         let tcp = route.connect().await?;
+        let address = tcp.peer_addr().ok().map(|address| (address, route.endpoint.tls));
         let mut etcd = if route.endpoint.tls {
             let connector = tokio_rustls::TlsConnector::from(Arc::new(credentials.tls(b"h2")?));
             let tls = connector.connect(route.tls_name()?, tcp).await.map_err(|error| faults::of_transport(&error))?;
@@ -59,6 +62,7 @@ impl Etcd {
         } else {
             Self::over(tcp, route).await?
         };
+        etcd.address = address;
         if let Some((name, password)) = credentials.login.clone() {
             match rpc!(AuthClient.authenticate(etcd, pb::AuthenticateRequest { name, password })).await {
                 Ok(reply) => etcd.channel.token = reply.token.parse().ok(),
@@ -78,7 +82,7 @@ impl Etcd {
         let (send, driver) = handshake.await.map_err(|error| faults::of_transport(&error))?;
         let mut connection = JoinSet::new();
         connection.spawn(driver.map(drop));
-        Ok(Self { channel: Channel { send, token: None }, origin, connection })
+        Ok(Self { channel: Channel { send, token: None }, origin, address: None, connection })
     }
 
     pub(super) async fn closed(&mut self) {
@@ -115,6 +119,7 @@ impl Etcd {
             leader: MemberId(status.leader),
             learner: status.is_learner,
             version: printable(&status.version),
+            address: self.address,
             alarms: alarms.into_iter().filter(|(word, _)| raised(*word)).map(|(_, alarm)| alarm).collect(),
             roster,
             revision: header.revision,

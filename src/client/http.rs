@@ -1,5 +1,7 @@
 //! HTTP to one member.
 
+use std::net::SocketAddr;
+
 use reqwest::{Client, RequestBuilder, StatusCode, redirect::Policy};
 
 use super::{Credentials, Route, faults};
@@ -8,25 +10,27 @@ use crate::{api::Host, health::Fault};
 pub(super) struct Http {
     pub client: Client,
     pub base: String,
+    pub address: (SocketAddr, bool),
 }
 
 impl Http {
-    /// The client is pinned to addresses that passed our checks, so it never asks DNS itself.
+    /// The client is pinned to one address that passed our checks, so it never asks DNS, and one member answers it.
     pub async fn open(route: &Route, credentials: &Credentials) -> Result<Self, Fault> {
         let mut endpoint = route.endpoint.clone();
         if let Some(name) = route.server_name.clone().filter(|_| endpoint.tls) {
             endpoint.host = Host::Name(name);
         }
+        let address = route.connect().await?.peer_addr().map_err(|error| faults::of_transport(&error))?;
         let nobody = Credentials::trusting_nobody();
         let tls = if endpoint.tls { credentials } else { &nobody }.tls(b"http/1.1")?;
         let client = Client::builder()
             .tls_backend_preconfigured(tls)
-            .resolve_to_addrs(&endpoint.host.to_string(), &route.addresses().await?)
+            .resolve(&endpoint.host.to_string(), address)
             .no_proxy()
             .redirect(Policy::none())
             .build()
             .map_err(|error| faults::of_transport(&error))?;
-        Ok(Self { client, base: endpoint.to_string() })
+        Ok(Self { client, base: endpoint.to_string(), address: (address, endpoint.tls) })
     }
 
     pub fn get(&self, path: &str) -> RequestBuilder {

@@ -108,6 +108,7 @@ impl Pd {
             leader: MemberId(leader.member_id),
             learner: false,
             version: build.map_or_else(|| "unknown".into(), |build| printable(build.version.trim_start_matches('v'))),
+            address: Some(self.0.address),
             alarms: Vec::new(),
             roster: None,
             revision: 0,

@@ -78,7 +78,13 @@ where
     }
 
     async fn follow(&self, watch: &'static str, scope: &Scope, wake: Wake<'_>, slim: fn(&mut K)) {
-        let labels = format!("{}={},{}", names::MANAGED_BY_LABEL, names::MANAGER, names::CLUSTER_LABEL);
+        let labels = format!(
+            "{}={},!{},{}",
+            names::MANAGED_BY_LABEL,
+            names::MANAGER,
+            names::PUBLISHER_LABEL,
+            names::CLUSTER_LABEL
+        );
         let mut events = pin!(scope.watches.watch(watch, scope.watched::<K>(), &labels));
         let mut listed = HashMap::new();
         let put = |clusters: &mut HashMap<Names, ByName<K>>, mut object: K| {

@@ -12,26 +12,22 @@ use super::{
     Scope,
     driver::{Kind, Outcome},
     metrics::Gauges,
+    publishing::{self, Publishing},
     reference::Reference,
 };
 use crate::{
     api::{ClusterStatus, Discovery, Endpoint, ExternalCluster, Protocol},
     client::{Credentials, Route},
-    health::{
-        Progress, Reason, Report, Vitals,
-        discovery::{Aim, Directory},
-    },
-    monitor::{Monitor, Settings, Target, Wake},
+    health::{Progress, Reason, Report, discovery::Directory},
+    monitor::{Discoverer, Monitor, Settings, Wake},
     platform::{backoff::Backoff, lock, objects::Failure},
     render::secrets,
 };
 
-const MAX_ENDPOINTS: usize = 16;
-
 pub struct Memory {
-    monitor: Monitor,
+    discoverer: Discoverer,
+    publishing: Publishing,
     wake: Wake,
-    directory: Directory,
     secret: Reference<Credentials>,
     anonymous: Arc<Credentials>,
     backoff: Backoff,
@@ -53,9 +49,12 @@ impl Kind for ExternalCluster {
         let monitor = Monitor::new(tracing::Span::current(), wake.clone());
         Memory {
             gauges: scope.metrics.enrol(self, monitor.board().clone()),
-            monitor,
+            discoverer: Discoverer {
+                monitor,
+                directory: self.status.as_ref().map(Directory::remembered).unwrap_or_default(),
+            },
+            publishing: Publishing::new(scope, wake.clone(), self.status.as_ref()),
             wake,
-            directory: self.status.as_ref().map(Directory::remembered).unwrap_or_default(),
             secret: Reference::default(),
             anonymous: Arc::new(Credentials::NONE),
             backoff: Backoff::default(),
@@ -64,50 +63,20 @@ impl Kind for ExternalCluster {
     }
 
     async fn reconcile(&self, memory: &mut Memory, before: &ClusterStatus, scope: &Scope) -> Outcome<ClusterStatus> {
-        let credentials = self.credentials(memory, scope).await;
-        let seeds = self.seeds(credentials.as_ref().is_ok_and(|credentials| credentials.has_certificates()));
-        let mut again = None;
-        let (progress, unasked) = match (credentials, &seeds) {
-            (Ok(credentials), Ok(seeds)) => {
-                memory.backoff = Backoff::default();
-                (
-                    self.watch(memory, seeds, credentials, scope),
-                    Reason::new("Probing", "its first probe has not finished"),
-                )
-            }
-            (Err(failure), _) => {
-                memory.monitor.stand_down();
-                again = Some(
-                    memory
-                        .backoff
-                        .wait(Instant::now())
-                        .unwrap_or_else(|| memory.backoff.fail(Instant::now(), Backoff::LONGEST)),
-                );
-                (failure.progress(), Reason::new("NoCredentials", "there are no credentials to ask it with"))
-            }
-            (_, Err(why)) => {
-                memory.monitor.stand_down();
-                (Progress::Stalled(why.clone()), Reason::new("NoAddress", "spec.endpoints cannot be read"))
-            }
-        };
-        let report = Report {
-            rows: memory.directory.rows(&seeds.unwrap_or_default(), &findings(&memory.monitor), &unasked),
-            wanted: self.spec.expected_members.unwrap_or(0),
-            cluster_id: memory.directory.cluster,
-            progress,
-            closed: None,
-            way_out: "",
-        };
-        let survey = memory.monitor.board().survey().clone();
+        let (report, again) = self.observe(memory, scope).await;
+        let survey = memory.discoverer.monitor.board().survey().clone();
         let surveying =
             self.spec.protocol == Protocol::PD && !survey.done && report.rows.iter().any(|row| row.proof().is_some());
         memory.warm |= before.members.is_empty() || !(report.is_pending() || surveying);
+        if !memory.warm {
+            return Outcome { status: None, again };
+        }
         let generation = self.metadata.generation.unwrap_or_default();
-        let status = memory
-            .warm
-            .then(|| ClusterStatus { stores: survey.stores, ..report.status(generation, before, Timestamp::now()) });
-        lock(&memory.gauges).update(status.as_ref(), again.unwrap_or(Duration::ZERO));
-        Outcome { status, again }
+        let mut status = ClusterStatus { stores: survey.stores, ..report.status(generation, before, Timestamp::now()) };
+        let (publish, proven) = ((self, self.spec.publish.as_ref()), publishing::proven(report.rows.iter()));
+        let publishing = memory.publishing.reconcile(publish, proven, (before, &mut status), scope).await;
+        lock(&memory.gauges).update(&status, again.unwrap_or_default());
+        Outcome { status: Some(status), again: again.into_iter().chain(publishing).min() }
     }
 }
 
@@ -125,53 +94,51 @@ impl ExternalCluster {
         memory.secret.read(scope, &memory.wake, (&self.namespace().unwrap_or_default(), name), parse).await
     }
 
-    /// An item may be a whole list, as etcdctl's `--endpoints` takes it.
-    fn seeds(&self, tls: bool) -> Result<Vec<Endpoint>, Reason> {
-        let mut seeds = Vec::new();
-        for (at, item) in self.spec.endpoints.iter().enumerate() {
-            for text in item.split(',').filter(|text| !text.trim().is_empty()) {
-                let seed = Endpoint::parse(text, tls)
-                    .map_err(|why| Reason::new("InvalidSpec", format!("spec.endpoints[{at}]: {why}.")))?;
-                if !seeds.contains(&seed) {
-                    seeds.push(seed);
-                }
-            }
-        }
-        if seeds.len() > MAX_ENDPOINTS {
-            return Err(Reason::new("InvalidSpec", format!("spec.endpoints: give at most {MAX_ENDPOINTS} addresses.")));
-        }
-        Ok(seeds)
-    }
-
-    fn watch(&self, memory: &mut Memory, seeds: &[Endpoint], credentials: Arc<Credentials>, scope: &Scope) -> Progress {
-        let (spec, found) = (&self.spec, findings(&memory.monitor));
+    fn watch(&self, memory: &mut Memory, seeds: &[Endpoint], credentials: Arc<Credentials>, scope: &Scope) {
+        let spec = &self.spec;
         let settings = Settings { protocol: spec.protocol, health: spec.health.clone(), credentials };
         let search = format!("{}.svc.{}", self.namespace().unwrap_or_default(), scope.site.cluster_domain);
-        let target = |Aim { name, endpoint, expect }| {
-            let route = Route { endpoint, server_name: spec.server_name.clone(), search: Some(search.clone()) };
-            Target { name, route, expect, managed: None }
-        };
-        memory.directory.identify(&found);
-        match spec.discovery {
-            Discovery::Members => {
-                let roster = memory.monitor.board().roster(memory.directory.cluster);
-                memory.directory.learn(seeds, roster.as_ref(), &found);
-            }
-            Discovery::None => memory.directory.forget_members(),
-        }
-        memory.monitor.aim(&settings, memory.directory.aims(seeds, &found).into_iter().map(target).collect());
-        // Or one good endpoint would pass for a whole cluster.
-        let answered = found.iter().any(|(_, vitals)| vitals.answer().is_some());
-        if spec.discovery == Discovery::Members && answered && !memory.directory.knows_members() {
-            return Progress::Progressing(Reason::new("Discovering", "Waiting for the cluster's member list."));
-        }
-        Progress::Settled
+        let route = |endpoint| Route { endpoint, server_name: spec.server_name.clone(), search: Some(search.clone()) };
+        memory.discoverer.follow(seeds, spec.discovery, &settings, route);
     }
-}
 
-fn findings(monitor: &Monitor) -> Vec<(Aim, Vitals)> {
-    let finding = |(target, vitals): (Target, _)| {
-        (Aim { name: target.name, endpoint: target.route.endpoint, expect: target.expect }, vitals)
-    };
-    monitor.board().findings().into_iter().map(finding).collect()
+    /// Aims the monitor, and says what it has found. Also returns when to try again, if the Secret is unusable.
+    async fn observe(&self, memory: &mut Memory, scope: &Scope) -> (Report, Option<Duration>) {
+        let credentials = self.credentials(memory, scope).await;
+        let seeds = Endpoint::parse_all(
+            &self.spec.endpoints,
+            credentials.as_ref().is_ok_and(|credentials| credentials.has_certificates()),
+        );
+        let mut again = None;
+        let (mut progress, unasked) = match (credentials, &seeds) {
+            (Ok(credentials), Ok(seeds)) => {
+                memory.backoff = Backoff::default();
+                self.watch(memory, seeds, credentials, scope);
+                (Progress::Settled, Reason::new("Probing", "its first probe has not finished"))
+            }
+            (Err(failure), _) => {
+                let now = Instant::now();
+                again = Some(memory.backoff.wait(now).unwrap_or_else(|| memory.backoff.fail(now, Backoff::LONGEST)));
+                (failure.progress(), Reason::new("NoCredentials", "there are no credentials to ask it with"))
+            }
+            (_, Err(why)) => (
+                Progress::Stalled(Reason::new("InvalidSpec", format!("spec.endpoints{why}."))),
+                Reason::new("NoAddress", "spec.endpoints cannot be read"),
+            ),
+        };
+        let discoverer = &mut memory.discoverer;
+        if progress != Progress::Settled {
+            discoverer.monitor.stand_down();
+        }
+        let rows = discoverer.rows(&seeds.unwrap_or_default(), &unasked);
+        // Or one good endpoint would pass for a whole cluster.
+        if self.spec.discovery == Discovery::Members
+            && !discoverer.directory.knows_members()
+            && rows.iter().any(|row| row.proof().is_some())
+        {
+            progress = Progress::Progressing(Reason::new("Discovering", "Waiting for the cluster's member list."));
+        }
+        let wanted = self.spec.expected_members.unwrap_or(0);
+        (Report { rows, wanted, cluster_id: discoverer.directory.cluster, progress, closed: None, way_out: "" }, again)
+    }
 }

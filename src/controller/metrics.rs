@@ -43,11 +43,9 @@ pub struct Gauges {
 }
 
 impl Gauges {
-    pub fn update(&mut self, status: Option<&ClusterStatus>, backoff: Duration) {
+    pub fn update(&mut self, status: &ClusterStatus, backoff: Duration) {
         self.backoff = backoff;
-        if let Some(status) = status {
-            self.status.clone_from(status);
-        }
+        self.status.clone_from(status);
     }
 }
 
@@ -105,16 +103,15 @@ impl Samples {
 
     fn cluster(&mut self, labels: &Labels, gauges: &Gauges) {
         let status = &gauges.status;
-        for (outcome, count) in
-            status.tally.iter().flat_map(|t| [("ensured", t.ensured), ("missed", t.missed), ("failed", t.failed)])
-        {
-            self.add(
-                "cluster_members",
-                "Members, by their latest probe",
-                labels,
-                &[("outcome", outcome)],
-                count.into(),
-            );
+        let members = status.tally.map(|tally| ("cluster_members", "Members, by their latest probe", tally));
+        let targets = status
+            .published
+            .as_ref()
+            .map(|published| ("cluster_targets", "Publishing targets, by their latest attempt", published.tally));
+        for (name, help, tally) in members.into_iter().chain(targets) {
+            for (outcome, count) in [("ensured", tally.ensured), ("missed", tally.missed), ("failed", tally.failed)] {
+                self.add(name, help, labels, &[("outcome", outcome)], count.into());
+            }
         }
         for condition in &status.conditions {
             let more = [("type", condition.type_.as_str()), ("status", condition.status.as_str())];

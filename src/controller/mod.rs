@@ -1,13 +1,14 @@
 //! One kube-runtime controller a kind, for each watched namespace. They run only while this replica leads.
 
 mod cache;
-mod drift;
 mod driver;
 pub mod etcd;
 mod events;
 mod external;
+mod finalizer;
 pub mod metrics;
 mod nodes;
+mod publishing;
 mod reference;
 
 use std::sync::Arc;

@@ -65,8 +65,10 @@ impl Directory {
     pub fn learn(&mut self, seeds: &[Endpoint], roster: Option<&Roster>, findings: &Findings) {
         // A cluster must not talk us into sending its password in the clear.
         let tls_only = seeds.iter().all(|seed| seed.tls);
-        let usable =
-            |endpoint: &Endpoint| seeds.contains(endpoint) || (!endpoint.is_local() && (endpoint.tls || !tls_only));
+        let same_machine = seeds.iter().all(Endpoint::is_local);
+        let usable = |endpoint: &Endpoint| {
+            seeds.contains(endpoint) || ((same_machine || !endpoint.is_local()) && (endpoint.tls || !tls_only))
+        };
         if let Some(roster) = roster {
             let known = roster.iter().map(|peer| Known {
                 id: peer.id,

@@ -1,6 +1,6 @@
 //! What one probe can come back with.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, net::SocketAddr, sync::Arc};
 
 use crate::api::{ClusterId, MemberId};
 
@@ -13,6 +13,8 @@ pub struct Reading {
     pub leader: MemberId,
     pub learner: bool,
     pub version: String,
+    /// Where the answer came from, and whether over TLS.
+    pub address: Option<(SocketAddr, bool)>,
     pub alarms: Vec<Alarm>,
     /// The member list as of that read. Learners have none, and PD's comes from its survey.
     pub roster: Option<Roster>,
@@ -27,8 +29,17 @@ pub struct Reading {
 impl Reading {
     /// Whether the two differ in nothing but the figures that tick.
     pub fn same_standing(&self, other: &Self) -> bool {
-        (self.cluster, self.member, self.leader, self.learner, &self.version, &self.alarms, &self.roster)
-            == (other.cluster, other.member, other.leader, other.learner, &other.version, &other.alarms, &other.roster)
+        (self.cluster, self.member, self.leader, self.learner, self.address, &self.version, &self.alarms, &self.roster)
+            == (
+                other.cluster,
+                other.member,
+                other.leader,
+                other.learner,
+                other.address,
+                &other.version,
+                &other.alarms,
+                &other.roster,
+            )
     }
 }
 
@@ -126,6 +137,7 @@ impl Reading {
             leader: MemberId(1),
             learner: false,
             version: "3.6.18".into(),
+            address: None,
             alarms: Vec::new(),
             roster: None,
             revision: 1,

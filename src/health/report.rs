@@ -113,6 +113,7 @@ impl Report {
             conditions: conditions::all(self, tally, generation, before, now),
             members,
             stores: None,
+            published: None,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Each member has a task of its own, so no member's silence delays another's verdict, and reading the latest
 //! findings never waits.
 
+mod discoverer;
 mod prober;
 mod survey;
 
@@ -11,6 +12,7 @@ use std::{
     time::Instant,
 };
 
+pub use discoverer::Discoverer;
 pub use survey::Survey;
 use tokio::{
     sync::{Notify, watch},

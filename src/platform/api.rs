@@ -2,8 +2,9 @@
 
 use std::{iter::successors, sync::Arc, time::Duration};
 
+use http_body_util::{BodyExt, Limited};
 use hyper_util::{
-    client::legacy::connect::HttpConnector,
+    client::legacy::connect::{Connection, HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{
@@ -11,7 +12,7 @@ use kube::{
     client::{Body, ConfigExt},
 };
 use tokio::sync::Semaphore;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, Service, ServiceBuilder};
 
 pub const DEADLINE: Duration = Duration::from_secs(10);
 /// HTTP/1.1 needs a connection for each request in flight.
@@ -28,10 +29,18 @@ pub fn connect(config: &Config) -> kube::Result<Client> {
     tcp.set_keepalive_interval(Some(DEADLINE / 4));
     #[cfg(target_os = "linux")]
     tcp.set_tcp_user_timeout(Some(DEADLINE));
+    connect_through(config, tcp)
+}
+
+pub fn connect_through<C>(config: &Config, dial: C) -> kube::Result<Client>
+where
+    C: Service<http::Uri, Future: Send + 'static, Error: Into<BoxError>> + Clone + Send + Sync + 'static,
+    C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin + 'static,
+{
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(Duration::from_secs(30))
-        .build(config.rustls_https_connector_with_connector(tcp)?);
+        .build(config.rustls_https_connector_with_connector(dial)?);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
@@ -42,7 +51,7 @@ pub fn connect(config: &Config) -> kube::Result<Client> {
 }
 
 /// Gives each request a deadline that covers its whole reply, and sends it only while `allowed`.
-pub fn bounded(client: Client, allowed: impl Fn() -> bool + Send + Sync + 'static) -> Client {
+pub fn bounded(client: Client, max_reply: usize, allowed: impl Fn() -> bool + Send + Sync + 'static) -> Client {
     let namespace = client.default_namespace().to_owned();
     let shared = Arc::new((client, allowed, Semaphore::new(IN_FLIGHT)));
     let service = tower::service_fn(move |request: http::Request<Body>| {
@@ -55,7 +64,7 @@ pub fn bounded(client: Client, allowed: impl Fn() -> bool + Send + Sync + 'stati
             }
             let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
             let (head, body) = client.send(request).await?.into_parts();
-            let body = if is_watch { body } else { body.collect_bytes().await?.into() };
+            let body = if is_watch { body } else { Limited::new(body, max_reply).collect().await?.to_bytes().into() };
             Ok::<_, BoxError>(http::Response::from_parts(head, body))
         };
         async { tokio::time::timeout(DEADLINE, exchange).await.map_err(|_| format!("no answer within {DEADLINE:?}"))? }
@@ -68,7 +77,11 @@ pub fn cause(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = || successors(Some(error), |error| (*error).source());
     let status = chain().find_map(|error| error.downcast_ref::<Box<kube::core::Status>>());
     match status {
-        Some(status) => format!("{} (HTTP {})", status.message.trim(), status.code),
+        // For a reply that is no API server's, kube makes the body the message.
+        Some(status) if status.reason.starts_with("Failed to parse") => format!("HTTP {}", status.code),
+        Some(status) => {
+            format!("{} (HTTP {})", status.message.trim().chars().take(1000).collect::<String>(), status.code)
+        }
         None => chain().last().unwrap_or(error).to_string(),
     }
 }

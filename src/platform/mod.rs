@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod backoff;
+pub mod drift;
 pub mod lease;
 pub mod objects;
 pub mod server;

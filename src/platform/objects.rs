@@ -28,13 +28,18 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub fn progress(&self) -> Progress {
+    pub fn reason(&self) -> Reason {
         match self {
-            Self::Stale => {
-                Progress::Progressing(Reason::new("Conflict", "Something else keeps changing the objects; retrying."))
-            }
-            Self::NotYet(why) | Self::Passing(why) => Progress::Progressing(why.clone()),
-            Self::Lasting(why) => Progress::Stalled(why.clone()),
+            Self::Stale => Reason::new("Conflict", "Something else keeps changing the objects; retrying."),
+            Self::NotYet(why) | Self::Passing(why) | Self::Lasting(why) => why.clone(),
+        }
+    }
+
+    pub fn progress(&self) -> Progress {
+        if let Self::Lasting(why) = self {
+            Progress::Stalled(why.clone())
+        } else {
+            Progress::Progressing(self.reason())
         }
     }
 
@@ -134,13 +139,36 @@ impl Objects {
         }
     }
 
-    pub async fn get(&self, at: &Address) -> Result<Option<Value>, Failure> {
-        let request = http::Request::get(at.url("")).body(Vec::new()).map_err(kube::Error::HttpError);
+    async fn read(&self, doing: &str, url: String) -> Result<Option<Value>, Failure> {
+        let request = http::Request::get(url).body(Vec::new()).map_err(kube::Error::HttpError);
         match async { self.0.request(request?).await }.await {
             Ok(live) => Ok(Some(live)),
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-            Err(error) => Err(Failure::of(&format!("Reading {} {}", at.kind, at.name), &error)),
+            Err(error) => Err(Failure::of(doing, &error)),
         }
+    }
+
+    pub async fn get(&self, at: &Address) -> Result<Option<Value>, Failure> {
+        self.read(&format!("Reading {} {}", at.kind, at.name), at.url("")).await
+    }
+
+    /// Absent if the API server has no such kind.
+    pub async fn list(
+        &self,
+        (api_version, kind): (&str, &str),
+        namespace: &str,
+        labels: &str,
+    ) -> Result<Option<Vec<Value>>, Failure> {
+        let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("labelSelector", labels).finish();
+        let url = format!("{}?{query}", Address::new(api_version, kind, namespace, "").collection);
+        // The items of a list do not say what they are.
+        let typed = |item: &Value| {
+            let mut item = item.as_object()?.clone();
+            item.extend([("apiVersion".into(), api_version.into()), ("kind".into(), kind.into())]);
+            Some(Value::Object(item))
+        };
+        let list = self.read(&format!("Listing {kind}s"), url).await?;
+        Ok(list.map(|list| list["items"].as_array().into_iter().flatten().filter_map(typed).collect()))
     }
 
     pub async fn is_free_or_ours(&self, wanted: &Value) -> Result<bool, Failure> {
@@ -223,5 +251,5 @@ impl Objects {
 /// Whether `live` has the labels that say whose `wanted` is.
 pub fn is_ours(wanted: &Value, live: &Value) -> bool {
     let same = |label| live["metadata"]["labels"][label] == wanted["metadata"]["labels"][label];
-    [names::MANAGED_BY_LABEL, names::CLUSTER_LABEL, "app.kubernetes.io/name"].into_iter().all(same)
+    [names::MANAGED_BY_LABEL, names::CLUSTER_LABEL, names::PUBLISHER_LABEL, names::TARGET_LABEL].into_iter().all(same)
 }

@@ -6,6 +6,7 @@ mod claim;
 mod flags;
 mod overlay;
 mod pod;
+pub mod published;
 pub mod secrets;
 mod services;
 

@@ -76,21 +76,27 @@ impl Renderer<'_> {
     }
 
     fn server_hosts(&self, ordinal: Ordinal) -> Vec<String> {
-        let (namespace, domain) = (&self.names.namespace, &self.site.cluster_domain);
-        let spellings = |name: String| {
-            [
-                format!("{name}.{namespace}"),
-                format!("{name}.{namespace}.svc"),
-                format!("{name}.{namespace}.svc.{domain}"),
-                name,
-            ]
-        };
-        let services = [self.names.member(ordinal), self.cluster.service_name()].into_iter().flat_map(spellings);
+        let (member, spec, here) = (self.names.member(ordinal), &self.cluster.spec, &self.names.namespace);
+        let mut services = vec![(member.clone(), here), (self.cluster.service_name(), here)];
         // Loopback is for kubectl port-forward.
-        let extra = ["localhost", "127.0.0.1", "::1"]
-            .into_iter()
-            .chain(self.cluster.spec.tls.extra_names.iter().map(String::as_str));
-        services.chain(extra.map(|name| name.trim_end_matches('.').to_ascii_lowercase())).collect()
+        let mut hosts: Vec<_> = ["localhost", "127.0.0.1", "::1"].map(String::from).into();
+        hosts.extend(spec.tls.extra_names.iter().map(|name| name.trim_end_matches('.').to_ascii_lowercase()));
+        if let Some(publish) = &spec.publish {
+            // SRV records name each member under the published name.
+            let with_member = |name: String| [format!("{member}.{name}"), name];
+            hosts.extend(publish.dns_name().into_iter().flat_map(with_member));
+            for namespace in publish.clusters.iter().filter_map(|remote| remote.namespace.as_ref()).chain([here]) {
+                services
+                    .extend(publish.service.clone().into_iter().flat_map(with_member).map(|name| (name, namespace)));
+            }
+        }
+        for (name, namespace) in services {
+            let long = format!("{name}.{namespace}.svc");
+            hosts.extend([format!("{name}.{namespace}"), format!("{long}.{}", self.site.cluster_domain), long, name]);
+        }
+        hosts.sort();
+        hosts.dedup();
+        hosts
     }
 }
 

@@ -19,9 +19,10 @@ use crate::{
         EtcdCluster,
         names::{self, Ordinal},
     },
-    controller::{drift::worst, driver::Kind},
+    controller::driver::Kind,
     health::{Fault, FaultKind, Reason},
     plan::{Act, Call, Chore, Observed, Record},
+    platform::drift::worst,
     platform::objects::{Address, Failure},
     render::{self, Renderer},
 };

@@ -1,36 +1,24 @@
 //! What deleting the resource does to the data. There is a finalizer only under `whenDeleted: Delete`, so by default
 //! deletion needs no operator and removes nothing that matters. It never needs etcd.
 
-use kube::ResourceExt;
-use serde_json::json;
+use std::time::Duration;
 
 use super::snapshot::Snapshot;
 use crate::{
     api::{EtcdCluster, WhenDeleted},
-    controller::{Scope, drift::worst},
+    controller::{Scope, finalizer::Finalizer},
+    platform::drift::worst,
     platform::objects::Failure,
 };
 
-const FINALIZER: &str = "quorate.dev/delete-data";
+pub const FINALIZER: &str = "quorate.dev/delete-data";
 
-/// Adds or removes the finalizer, and on deletion first does what it stands for.
-pub async fn settle(cluster: &EtcdCluster, scope: &Scope) -> Result<(), Failure> {
-    let has = cluster.finalizers().iter().any(|finalizer| finalizer == FINALIZER);
+/// Returns when to try again, if it did not work.
+pub async fn settle(cluster: &EtcdCluster, finalizer: &mut Finalizer, scope: &Scope) -> Option<Duration> {
     let deletes_data = cluster.spec.storage.when_deleted == WhenDeleted::Delete;
     let going = cluster.metadata.deletion_timestamp.is_some();
-    if has && going && deletes_data {
-        delete_data(cluster, scope).await?;
-    }
-    let wants = deletes_data && !going;
-    if has == wants {
-        return Ok(());
-    }
-    let others = cluster.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
-    let finalizers: Vec<_> = others.chain(wants.then_some(FINALIZER)).collect();
-    scope
-        .objects
-        .patch_metadata(cluster, json!({"finalizers": finalizers, "resourceVersion": cluster.resource_version()}))
-        .await
+    let first = async { if going && deletes_data { delete_data(cluster, scope).await } else { Ok(()) } };
+    finalizer.set_after(cluster, deletes_data && !going, scope, first).await
 }
 
 async fn delete_data(cluster: &EtcdCluster, scope: &Scope) -> Result<(), Failure> {

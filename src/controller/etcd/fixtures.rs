@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 use super::snapshot::Snapshot;
 use crate::{
     api::{ClientTls, names},
-    controller::{cache::ByName, drift::Change},
+    controller::cache::ByName,
     health::Reason,
     pki::{Authority, Pair},
     plan::Record,
+    platform::drift::Change,
     platform::objects::Failure,
     render::{
         Renderer,

@@ -28,7 +28,9 @@ use self::{
 use super::{
     Scope,
     driver::{Kind, Outcome},
+    finalizer::Finalizer,
     metrics::Gauges,
+    publishing::{self, Publishing},
     reference::Reference,
 };
 use crate::{
@@ -37,7 +39,7 @@ use crate::{
     health::{Progress, Reason, Report},
     monitor::{Monitor, Wake},
     plan::Record,
-    platform::{backoff::Backoff, lock, objects::Failure},
+    platform::{lock, objects::Failure},
     render,
 };
 
@@ -48,7 +50,8 @@ pub struct Memory {
     own_ca: Reference<Secret>,
     /// The spec's generation and the user's CA, as of the last pass.
     inputs: (Option<i64>, Option<String>),
-    finalizing: Backoff,
+    finalizer: Finalizer,
+    publishing: Publishing,
     gauges: Arc<Mutex<Gauges>>,
     /// Every member has had a first probe since this operator took over.
     warm: bool,
@@ -90,33 +93,42 @@ impl Kind for EtcdCluster {
             gauges: scope.metrics.enrol(self, monitor.board().clone()),
             senses: Senses { monitor, credentials: None, keyring: Keyring::default(), explanations: BTreeMap::new() },
             passes: Passes::default(),
+            publishing: Publishing::new(scope, wake.clone(), self.status.as_ref()),
             wake,
             own_ca: Reference::default(),
             inputs: (None, None),
-            finalizing: Backoff::default(),
+            finalizer: Finalizer::new(deletion::FINALIZER),
             warm: false,
         }
     }
 
     async fn reconcile(&self, memory: &mut Memory, before: &ClusterStatus, scope: &Scope) -> Outcome<ClusterStatus> {
-        let finalizing = self.settle_finalizer(memory, scope).await;
+        let finalizing = deletion::settle(self, &mut memory.finalizer, scope).await;
+        let publish = (self, self.spec.publish.as_ref());
         if self.metadata.deletion_timestamp.is_some() {
             memory.senses.monitor.stand_down();
-            return Outcome { status: None, again: finalizing };
+            let leaving = memory.publishing.reconcile(publish, Vec::new(), (before, &mut before.clone()), scope).await;
+            return Outcome { status: None, again: finalizing.into_iter().chain(leaving).min() };
         }
-        let (report, again, backoff) = match self.pass(memory, before, scope).await {
-            Ok(Passed { seen, progress, again, backoff }) => (report::report(&seen, progress), again, backoff),
-            Err(Failure::Lasting(why)) => (Report::stalled(why), None, None),
+        let (report, routed, again, backoff) = match self.pass(memory, before, scope).await {
+            Ok(Passed { seen, progress, again, backoff }) => {
+                (report::report(&seen, progress), report::routed(&seen), again, backoff)
+            }
+            Err(Failure::Lasting(why)) => (Report::stalled(why), Vec::new(), None, None),
             // The caches are behind, and will wake us when they are not. This is in case they hold nothing of ours.
             Err(_) => return Outcome { status: None, again: Some(Duration::from_millis(500)) },
         };
         memory.warm |= before.members.is_empty() || !report.is_pending();
-        let status =
-            memory.warm.then(|| report.status(self.metadata.generation.unwrap_or_default(), before, Timestamp::now()));
+        if !memory.warm {
+            return Outcome { status: None, again };
+        }
+        let mut status = report.status(self.metadata.generation.unwrap_or_default(), before, Timestamp::now());
+        let proven = publishing::proven(report.rows.iter().filter(|row| routed.contains(&row.name)));
+        let publishing = memory.publishing.reconcile(publish, proven, (before, &mut status), scope).await;
         let mut gauges = lock(&memory.gauges);
-        gauges.update(status.as_ref(), backoff.unwrap_or_default());
+        gauges.update(&status, backoff.unwrap_or_default());
         gauges.quota = Some(render::quota(&self.spec, self.spec.storage.size.bytes()));
-        Outcome { status, again: again.into_iter().chain(finalizing).min() }
+        Outcome { status: Some(status), again: [again, finalizing, publishing].into_iter().flatten().min() }
     }
 }
 
@@ -156,24 +168,5 @@ impl EtcdCluster {
         let renewal = live.fixtures.next_renewal.and_then(|at| at.duration_since(Timestamp::now()).try_into().ok());
         passed.again = [passed.again, pending, renewal].into_iter().flatten().min();
         Ok(passed)
-    }
-
-    /// Returns when to try again, if it did not work.
-    async fn settle_finalizer(&self, memory: &mut Memory, scope: &Scope) -> Option<Duration> {
-        if let Some(wait) = memory.finalizing.wait(Instant::now()) {
-            return Some(wait);
-        }
-        match deletion::settle(self, scope).await {
-            Ok(()) | Err(Failure::Stale) => {
-                memory.finalizing = Backoff::default();
-                None
-            }
-            Err(Failure::NotYet(why) | Failure::Passing(why) | Failure::Lasting(why)) => {
-                let retry_in = memory.finalizing.fail(Instant::now(), Backoff::LONGEST);
-                tracing::warn!(cause = why.message, ?retry_in, "cannot settle the finalizer; retrying");
-                scope.metrics.failed(Self::WATCH, why.reason);
-                Some(retry_in)
-            }
-        }
     }
 }

@@ -8,9 +8,9 @@ use futures::future::join_all;
 
 use crate::{
     api::names::Ordinal,
-    controller::drift::worst,
     health::{Progress, Reason},
     plan::{self, Act, Chore, Decision, Observed, Record, Step, Timers, guard::Guard},
+    platform::drift::worst,
     platform::{backoff::Backoff, objects::Failure},
 };
 

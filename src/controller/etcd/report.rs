@@ -54,3 +54,9 @@ fn finding(member: Option<&Member>) -> Finding {
         _ => missed("NoPod", "it has no Pod"),
     }
 }
+
+/// The members that the client Service may use, which leaves out one that is drained.
+pub fn routed(seen: &Observed) -> Vec<String> {
+    let serving = seen.members.iter().filter(|(_, member)| member.pod.as_ref().is_some_and(|pod| pod.labels.serving));
+    serving.map(|(ordinal, _)| seen.names.member(*ordinal)).collect()
+}

@@ -1,0 +1,69 @@
+//! A finalizer that is only there while there is something for it to do, so that deletion needs no operator otherwise.
+
+use std::time::{Duration, Instant};
+
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+
+use super::Scope;
+use crate::platform::{backoff::Backoff, objects::Failure};
+
+pub struct Finalizer {
+    name: &'static str,
+    backoff: Backoff,
+}
+
+impl Finalizer {
+    pub fn new(name: &'static str) -> Self {
+        Self { name, backoff: Backoff::default() }
+    }
+
+    pub async fn set<K: Resource<DynamicType = ()>>(
+        &mut self,
+        resource: &K,
+        wanted: bool,
+        scope: &Scope,
+    ) -> Option<Duration> {
+        self.set_after(resource, wanted, scope, async { Ok(()) }).await
+    }
+
+    /// Does `first` if the finalizer is to change. Returns when to try again, if either failed.
+    pub async fn set_after<K: Resource<DynamicType = ()>>(
+        &mut self,
+        resource: &K,
+        wanted: bool,
+        scope: &Scope,
+        first: impl Future<Output = Result<(), Failure>>,
+    ) -> Option<Duration> {
+        let has = resource.finalizers().iter().any(|finalizer| finalizer == self.name);
+        if has == wanted || (wanted && resource.meta().deletion_timestamp.is_some()) {
+            return None;
+        }
+        if let Some(wait) = self.backoff.wait(Instant::now()) {
+            return Some(wait);
+        }
+        let others = resource.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != self.name);
+        let metadata = json!({"finalizers": others.chain(wanted.then_some(self.name)).collect::<Vec<_>>(), "resourceVersion": resource.resource_version()});
+        match async {
+            first.await?;
+            scope.objects.patch_metadata(resource, metadata).await
+        }
+        .await
+        {
+            Ok(()) | Err(Failure::Stale) => {
+                self.backoff = Backoff::default();
+                None
+            }
+            Err(failure) => {
+                let retry_in = self.backoff.fail(Instant::now(), Backoff::LONGEST);
+                tracing::warn!(
+                    finalizer = self.name,
+                    cause = failure.reason().message,
+                    ?retry_in,
+                    "cannot settle the finalizer; retrying"
+                );
+                Some(retry_in)
+            }
+        }
+    }
+}
