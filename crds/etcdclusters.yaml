@@ -54,6 +54,30 @@ spec:
           spec:
             description: What the cluster should be. Only `version` is required.
             properties:
+              auth:
+                description: Turns on etcd's own authentication. Removing it turns that off.
+                properties:
+                  rootPasswordSecret:
+                    description: Where the password of etcd's root user is. A change to it is followed.
+                    properties:
+                      key:
+                        default: password
+                        description: The key within it.
+                        type: string
+                      name:
+                        description: A Secret in this namespace.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a Secret, with no namespace
+                          rule: >-
+                            self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                    required:
+                    - name
+                    type: object
+                required:
+                - rootPasswordSecret
+                type: object
               config:
                 default: {}
                 description: "etcd flags by name, with string, number or boolean values, such as `snapshot-count: 5000`. They override Quorate's defaults."
@@ -533,6 +557,10 @@ spec:
                         type(self) == string && self.matches('^([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+$')
                         && duration(self) >= duration('500ms') && duration(self) <= duration('1m')
                 type: object
+              hibernate:
+                default: false
+                description: Stop every Pod and keep every volume.
+                type: boolean
               image:
                 description: "The etcd image. Without a tag or digest it is tagged v plus `version`. Default: the chart's `etcdImage`."
                 maxLength: 512
@@ -628,6 +656,75 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
+              publish:
+                description: Where to publish the addresses of the members that are proved healthy.
+                properties:
+                  clusters:
+                    description: >-
+                      Other Kubernetes clusters in which to make `service` too. The members'
+                      addresses must be routable from there.
+                    items:
+                      properties:
+                        kubeconfigSecret:
+                          description: >-
+                            A Secret in this namespace with a kubeconfig under the key `kubeconfig` or
+                            `value`. It may name no command and no file.
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be the name of a Secret, with no namespace
+                            rule: >-
+                              self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        name:
+                          description: What to call it in the status.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: "The namespace to publish in. Default: the one with this namespace's name."
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be the name of a namespace
+                            rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                      required:
+                      - kubeconfigSecret
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  dnsName:
+                    description: A name for external-dns to serve, through a DNSEndpoint.
+                    maxLength: 180
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a DNS name such as etcd.example.com, with no scheme or port
+                      rule: >-
+                        self.matches('(?i)^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*[.]?$')
+                  service:
+                    description: >-
+                      A headless Service to make in this namespace, whose DNS name gives the proven
+                      members.
+                    maxLength: 63
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with a letter and hold only lower-case letters, digits and dashes
+                      rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+                  ttl:
+                    default: 30
+                    description: The lifetime of `dnsName`'s records, in seconds.
+                    maximum: 86400.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: set service or dnsName; clusters get a Service named by service
+                  rule: has(self.service) || has(self.dnsName)
+                - message: "set service: it names the Service in the other clusters"
+                  rule: has(self.service) || !has(self.clusters) || self.clusters.size() == 0
               repair:
                 default:
                   after: 5m
@@ -712,11 +809,6 @@ spec:
                     - LoadBalancer
                     type: string
                 type: object
-                x-kubernetes-validations:
-                - message: "name cannot be changed: it is fixed when the cluster is made"
-                  rule: >-
-                    has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name ==
-                    oldSelf.name)
               storage:
                 default:
                   size: 8Gi
@@ -754,15 +846,6 @@ spec:
                     - Delete
                     type: string
                 type: object
-                x-kubernetes-validations:
-                - message: "size cannot be changed: it is fixed when the cluster is made"
-                  rule: >-
-                    has(self.size) == has(oldSelf.size) && (!has(self.size) || self.size ==
-                    oldSelf.size)
-                - message: "storageClassName cannot be changed: it is fixed when the cluster is made"
-                  rule: >-
-                    has(self.storageClassName) == has(oldSelf.storageClassName) &&
-                    (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
               tls:
                 default:
                   client: Mutual
@@ -787,6 +870,9 @@ spec:
                     - Server
                     - Plain
                     type: string
+                    x-kubernetes-validations:
+                    - message: "cannot be changed to or from Plain: etcd serves one scheme on a port, so every client would be cut off at once"
+                      rule: (self == 'Plain') == (oldSelf == 'Plain')
                   extraNames:
                     description: More DNS names and IP addresses for the members' server certificates.
                     items:
@@ -826,32 +912,19 @@ spec:
                     self.matches('^v?3[.][0-9][.][0-9]{1,3}$') && ((self.split('.')[1] == '5' &&
                     int(self.split('.')[2]) >= 19) || (self.split('.')[1] == '6' &&
                     int(self.split('.')[2]) >= 0) || (self.split('.')[1] == '7' && int(self.split('.')[2]) >= 0))
+                - message: >-
+                    etcd cannot upgrade from so old a patch; go through 3.5.32 or a later patch of
+                    it first
+                  rule: "!self.matches('^v?3[.][0-9][.][0-9]+$') || !(int(oldSelf.split('.')[1]) == 5 && int(oldSelf.split('.')[2]) < 32 && int(self.split('.')[1]) > 5)"
+                - message: >-
+                    etcd cannot upgrade from so old a patch; go through 3.6.11 or a later patch of
+                    it first
+                  rule: "!self.matches('^v?3[.][0-9][.][0-9]+$') || !(int(oldSelf.split('.')[1]) == 6 && int(oldSelf.split('.')[2]) < 11 && int(self.split('.')[1]) > 6)"
+                - message: etcd cannot skip a minor version; go through 3.6.11 or a later patch of it first
+                  rule: "!self.matches('^v?3[.][0-9][.][0-9]+$') || !((int(oldSelf.split('.')[1]) - 6) * (int(self.split('.')[1]) - 6) < 0)"
             required:
             - version
             type: object
-            x-kubernetes-validations:
-            - message: "version cannot be changed: it is fixed when the cluster is made"
-              rule: >-
-                has(self.version) == has(oldSelf.version) && (!has(self.version) ||
-                self.version == oldSelf.version)
-            - message: "image cannot be changed: it is fixed when the cluster is made"
-              rule: >-
-                has(self.image) == has(oldSelf.image) && (!has(self.image) || self.image ==
-                oldSelf.image)
-            - message: "resources cannot be changed: it is fixed when the cluster is made"
-              rule: >-
-                has(self.resources) == has(oldSelf.resources) && (!has(self.resources) ||
-                self.resources == oldSelf.resources)
-            - message: "config cannot be changed: it is fixed when the cluster is made"
-              rule: >-
-                has(self.config) == has(oldSelf.config) && (!has(self.config) || self.config ==
-                oldSelf.config)
-            - message: "podTemplate cannot be changed: it is fixed when the cluster is made"
-              rule: >-
-                has(self.podTemplate) == has(oldSelf.podTemplate) && (!has(self.podTemplate) ||
-                self.podTemplate == oldSelf.podTemplate)
-            - message: "tls cannot be changed: it is fixed when the cluster is made"
-              rule: has(self.tls) == has(oldSelf.tls) && (!has(self.tls) || self.tls == oldSelf.tls)
           status:
             default:
               observedGeneration: -1
@@ -861,7 +934,9 @@ spec:
                 description: The cluster's ID, in hex.
                 type: string
               conditions:
-                description: Ready, Available, Progressing, Degraded and Stalled.
+                description: >-
+                  Ready, Available, Progressing, Degraded and Stalled; and Published, with
+                  `publish`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -973,6 +1048,101 @@ spec:
                   reconcile.
                 format: int64
                 type: integer
+              published:
+                description: "With `publish`: the targets, counted as members are."
+                properties:
+                  ensured:
+                    description: Tried, and worked.
+                    minimum: 0.0
+                    type: integer
+                  failed:
+                    description: Tried, and did not work.
+                    minimum: 0.0
+                    type: integer
+                  members:
+                    default: []
+                    description: What is published.
+                    items:
+                      properties:
+                        address:
+                          description: The address and port at which it answered as a voter.
+                          type: string
+                        name:
+                          description: Its label in DNS.
+                          type: string
+                        tls:
+                          description: Whether it speaks TLS there.
+                          type: boolean
+                      required:
+                      - address
+                      - name
+                      - tls
+                      type: object
+                    type: array
+                  missed:
+                    description: "Nothing to try: no address, no credentials, or still a learner."
+                    minimum: 0.0
+                    type: integer
+                  stale:
+                    default: false
+                    description: No member proves quorum just now, so `members` is the last set that did.
+                    type: boolean
+                  targets:
+                    default: []
+                    description: One row a target.
+                    items:
+                      properties:
+                        cluster:
+                          description: The other cluster's name; absent for this one.
+                          type: string
+                        kind:
+                          description: Service or DNSEndpoint.
+                          enum:
+                          - Service
+                          - DNSEndpoint
+                          type: string
+                        kubeconfigSecret:
+                          description: >-
+                            For another cluster, how it is reached; kept so that it can be cleaned up after
+                            it leaves the spec.
+                          type: string
+                        message:
+                          description: Why it is not Ensured, in full.
+                          type: string
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: The object's namespace.
+                          type: string
+                        reason:
+                          description: Why it is not Ensured, as one stable word.
+                          type: string
+                        state:
+                          description: Ensured, Missed or Failed; or Removing, which is not counted.
+                          enum:
+                          - Ensured
+                          - Missed
+                          - Failed
+                          - Removing
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - namespace
+                      - state
+                      type: object
+                    type: array
+                  total:
+                    description: How many are wanted or exist, whichever is more.
+                    minimum: 0.0
+                    type: integer
+                required:
+                - ensured
+                - failed
+                - missed
+                - total
+                type: object
               stores:
                 additionalProperties:
                   minimum: 0.0
@@ -1021,6 +1191,8 @@ spec:
             spec.service.name must not be NAME-N, which is a member's Service; choose
             another
           rule: "!has(self.spec.service.name) || !self.spec.service.name.matches('-[0-9]+$') || self.spec.service.name.substring(0, self.spec.service.name.lastIndexOf('-')) != self.metadata.name"
+        - message: spec.publish.service is the client Service's name; choose another
+          rule: "!has(self.spec.publish) || !has(self.spec.publish.service) || self.spec.publish.service != (has(self.spec.service.name) ? self.spec.service.name : self.metadata.name)"
     served: true
     storage: true
     subresources:

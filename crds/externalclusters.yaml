@@ -138,6 +138,75 @@ spec:
                 - Etcd
                 - PD
                 type: string
+              publish:
+                description: Where to publish the addresses of the members that are proved healthy.
+                properties:
+                  clusters:
+                    description: >-
+                      Other Kubernetes clusters in which to make `service` too. The members'
+                      addresses must be routable from there.
+                    items:
+                      properties:
+                        kubeconfigSecret:
+                          description: >-
+                            A Secret in this namespace with a kubeconfig under the key `kubeconfig` or
+                            `value`. It may name no command and no file.
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be the name of a Secret, with no namespace
+                            rule: >-
+                              self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        name:
+                          description: What to call it in the status.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: "The namespace to publish in. Default: the one with this namespace's name."
+                          maxLength: 63
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be the name of a namespace
+                            rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                      required:
+                      - kubeconfigSecret
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  dnsName:
+                    description: A name for external-dns to serve, through a DNSEndpoint.
+                    maxLength: 180
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a DNS name such as etcd.example.com, with no scheme or port
+                      rule: >-
+                        self.matches('(?i)^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*[.]?$')
+                  service:
+                    description: >-
+                      A headless Service to make in this namespace, whose DNS name gives the proven
+                      members.
+                    maxLength: 63
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must start with a letter and hold only lower-case letters, digits and dashes
+                      rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+                  ttl:
+                    default: 30
+                    description: The lifetime of `dnsName`'s records, in seconds.
+                    maximum: 86400.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: set service or dnsName; clusters get a Service named by service
+                  rule: has(self.service) || has(self.dnsName)
+                - message: "set service: it names the Service in the other clusters"
+                  rule: has(self.service) || !has(self.clusters) || self.clusters.size() == 0
               serverName:
                 description: "The DNS name to expect in the members' certificates. Default: the host that is dialled."
                 maxLength: 253
@@ -165,7 +234,9 @@ spec:
                 description: The cluster's ID, in hex.
                 type: string
               conditions:
-                description: Ready, Available, Progressing, Degraded and Stalled.
+                description: >-
+                  Ready, Available, Progressing, Degraded and Stalled; and Published, with
+                  `publish`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -277,6 +348,101 @@ spec:
                   reconcile.
                 format: int64
                 type: integer
+              published:
+                description: "With `publish`: the targets, counted as members are."
+                properties:
+                  ensured:
+                    description: Tried, and worked.
+                    minimum: 0.0
+                    type: integer
+                  failed:
+                    description: Tried, and did not work.
+                    minimum: 0.0
+                    type: integer
+                  members:
+                    default: []
+                    description: What is published.
+                    items:
+                      properties:
+                        address:
+                          description: The address and port at which it answered as a voter.
+                          type: string
+                        name:
+                          description: Its label in DNS.
+                          type: string
+                        tls:
+                          description: Whether it speaks TLS there.
+                          type: boolean
+                      required:
+                      - address
+                      - name
+                      - tls
+                      type: object
+                    type: array
+                  missed:
+                    description: "Nothing to try: no address, no credentials, or still a learner."
+                    minimum: 0.0
+                    type: integer
+                  stale:
+                    default: false
+                    description: No member proves quorum just now, so `members` is the last set that did.
+                    type: boolean
+                  targets:
+                    default: []
+                    description: One row a target.
+                    items:
+                      properties:
+                        cluster:
+                          description: The other cluster's name; absent for this one.
+                          type: string
+                        kind:
+                          description: Service or DNSEndpoint.
+                          enum:
+                          - Service
+                          - DNSEndpoint
+                          type: string
+                        kubeconfigSecret:
+                          description: >-
+                            For another cluster, how it is reached; kept so that it can be cleaned up after
+                            it leaves the spec.
+                          type: string
+                        message:
+                          description: Why it is not Ensured, in full.
+                          type: string
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: The object's namespace.
+                          type: string
+                        reason:
+                          description: Why it is not Ensured, as one stable word.
+                          type: string
+                        state:
+                          description: Ensured, Missed or Failed; or Removing, which is not counted.
+                          enum:
+                          - Ensured
+                          - Missed
+                          - Failed
+                          - Removing
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - namespace
+                      - state
+                      type: object
+                    type: array
+                  total:
+                    description: How many are wanted or exist, whichever is more.
+                    minimum: 0.0
+                    type: integer
+                required:
+                - ensured
+                - failed
+                - missed
+                - total
+                type: object
               stores:
                 additionalProperties:
                   minimum: 0.0

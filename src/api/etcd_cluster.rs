@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClusterStatus, HealthSpec, PodTemplate, PublishSpec, Quantity, Span, Version, flags::Config, names::Names,
+    ClusterStatus, HealthSpec, PodTemplate, PublishSpec, Quantity, Release, Span, Version, flags::Config, names::Names,
 };
 
 /// What the cluster should be. Only `version` is required.
@@ -40,6 +40,8 @@ pub struct EtcdClusterSpec {
     /// TLS for clients. Members always use mutual TLS among themselves, under a CA of their own.
     #[serde(default)]
     pub tls: TlsSpec,
+    /// Turns on etcd's own authentication. Removing it turns that off.
+    pub auth: Option<AuthSpec>,
     /// The Service that applications connect to, on port 2379.
     #[serde(default)]
     pub service: ServiceSpec,
@@ -54,6 +56,9 @@ pub struct EtcdClusterSpec {
     /// Observe, report and renew certificates, and change nothing else. Missing Pods are not recreated.
     #[serde(default)]
     pub paused: bool,
+    /// Stop every Pod and keep every volume.
+    #[serde(default)]
+    pub hibernate: bool,
 }
 
 fn three() -> u32 {
@@ -61,6 +66,10 @@ fn three() -> u32 {
 }
 
 impl EtcdClusterSpec {
+    pub fn release(&self) -> Release {
+        Release { version: self.version, image: self.image.clone() }
+    }
+
     /// The checks that the API server cannot make, because the fields are free-form.
     pub fn check(&self) -> Result<(), String> {
         if ![1, 3, 5, 7].contains(&self.replicas) {
@@ -194,4 +203,25 @@ impl Default for RepairSpec {
     fn default() -> Self {
         Self { enabled: true, after: Span::new("5m", 300) }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuthSpec {
+    /// Where the password of etcd's root user is. A change to it is followed.
+    pub root_password_secret: SecretKey,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    /// A Secret in this namespace.
+    #[schemars(length(max = 253))]
+    pub name: String,
+    /// The key within it.
+    #[serde(default = "password")]
+    pub key: String,
+}
+
+fn password() -> String {
+    "password".into()
 }

@@ -26,4 +26,4 @@ pub use publish::*;
 pub use quantity::Quantity;
 pub use span::Span;
 pub use status::*;
-pub use version::Version;
+pub use version::{Release, Version};

@@ -22,6 +22,15 @@ pub const FUSED_ANNOTATION: &str = "quorate.dev/fused";
 pub const INTENT_ANNOTATION: &str = "quorate.dev/intent";
 /// Lists the annotations that came from the spec, so that one removed there can be told from another controller's.
 pub const OWN_ANNOTATIONS: &str = "quorate.dev/annotations";
+/// On a Pod: a hash of the CAs that it was started with, a hash of the certificates that it was last told of, and
+/// its quota.
+pub const TRUST_ANNOTATION: &str = "quorate.dev/trust";
+pub const CERTIFICATES_ANNOTATION: &str = "quorate.dev/certificates";
+pub const QUOTA_ANNOTATION: &str = "quorate.dev/quota";
+/// On a claim: the size that the API server refused to grow it to.
+pub const CANNOT_GROW_ANNOTATION: &str = "quorate.dev/cannot-grow";
+/// On the resource: any new value restarts the members.
+pub const RESTART_ANNOTATION: &str = "quorate.dev/restartedAt";
 pub const REPLACE_ANNOTATION: &str = "quorate.dev/replace";
 
 /// A founder's readiness gate. The kubelet can only honour it after it has seen the fuse.
@@ -81,9 +90,8 @@ impl Names {
         format!("{}-ca", self.cluster)
     }
 
-    // Not NAME-peer-ca, which is the client CA of a cluster called NAME-peer.
-    pub fn peer_ca(&self) -> String {
-        format!("{}-peerca", self.cluster)
+    pub fn pki(&self) -> String {
+        format!("{}-pki", self.cluster)
     }
 
     pub fn client_secret(&self) -> String {

@@ -16,6 +16,11 @@ pub struct Quantity {
 impl Quantity {
     pub(super) const DEFAULT_VOLUME: Self = Self { text: Cow::Borrowed("8Gi"), value: (8u64 << 30) as f64 };
 
+    /// The same for every spelling of one amount.
+    pub fn millis(&self) -> u128 {
+        (self.value * 1000.0).round() as u128
+    }
+
     /// The value, rounded up as Kubernetes rounds storage.
     pub fn bytes(&self) -> u64 {
         self.value.ceil() as u64

@@ -1,6 +1,6 @@
 //! What `kubectl apply` refuses. Each message says what to write instead.
 
-use super::version::MINORS;
+use super::version::{MINORS, Minor};
 
 /// A CEL rule on the field at a dotted path, where `*` stands for a list's items or a map's values.
 pub struct Rule {
@@ -89,9 +89,34 @@ fn version() -> Rule {
     )
 }
 
+/// The operator checks again, against what members really run.
+fn version_steps() -> Vec<Rule> {
+    let part = |of: &str, at: u8| format!("int({of}.split('.')[{at}])");
+    let (minor, old_minor, old_patch) = (part("self", 1), part("oldSelf", 1), part("oldSelf", 2));
+    let refuse = |when: String, message: String| {
+        rule("spec.version", format!("!self.matches('^v?3[.][0-9][.][0-9]+$') || !({when})"), message)
+    };
+    let mut rules = Vec::new();
+    for (at, Minor { number, upgrades_from, .. }) in MINORS.iter().enumerate() {
+        let through = format!("go through 3.{number}.{upgrades_from} or a later patch of it first");
+        if at + 1 < MINORS.len() {
+            rules.push(refuse(
+                format!("{old_minor} == {number} && {old_patch} < {upgrades_from} && {minor} > {number}"),
+                format!("etcd cannot upgrade from so old a patch; {through}"),
+            ));
+        }
+        if at > 0 && at + 1 < MINORS.len() {
+            rules.push(refuse(
+                format!("({old_minor} - {number}) * ({minor} - {number}) < 0"),
+                format!("etcd cannot skip a minor version; {through}"),
+            ));
+        }
+    }
+    rules
+}
+
 pub fn etcd_cluster() -> Vec<Rule> {
     let quantity = "must be a quantity such as 500m, 2, 512Mi or 4Gi";
-    let not_yet = "it is fixed when the cluster is made";
     let mut rules = vec![
         rule(
             "",
@@ -164,11 +189,14 @@ pub fn etcd_cluster() -> Vec<Rule> {
             "spec.publish.service is the client Service's name; choose another",
         ),
         span("spec.repair.after", "10s", "720h"),
-        fixed("spec.storage", "size", not_yet),
-        fixed("spec.storage", "storageClassName", not_yet),
-        fixed("spec.service", "name", not_yet),
+        rule(
+            "spec.tls.client",
+            "(self == 'Plain') == (oldSelf == 'Plain')",
+            "cannot be changed to or from Plain: etcd serves one scheme on a port, so every client would be cut off at once",
+        ),
+        object_name("spec.auth.rootPasswordSecret.name", "Secret"),
     ];
-    rules.extend(["version", "image", "resources", "config", "podTemplate", "tls"].map(|f| fixed("spec", f, not_yet)));
+    rules.extend(version_steps());
     rules.extend(shared());
     rules
 }

@@ -1,22 +1,27 @@
 //! What we present to members and whom we trust, from the keys of a Secret.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
+use super::Route;
 use crate::{
     health::{Fault, FaultKind},
     pki,
+    platform::lock,
 };
 
 /// It has no `Debug`, so that no key or password can reach a log.
 pub struct Credentials {
     roots: Option<Arc<RootCertStore>>,
     identity: Option<Arc<rustls::sign::SingleCertAndKey>>,
-    pub(super) login: Option<(String, String)>,
+    /// Tried in turn.
+    pub(super) logins: Vec<(String, String)>,
+    /// A voter that has just answered. A learner signs nobody in, so its token is fetched from there.
+    pub(super) voter: Mutex<Option<Route>>,
 }
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -26,7 +31,19 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 });
 
 impl Credentials {
-    pub const NONE: Self = Self { roots: None, identity: None, login: None };
+    pub const fn none() -> Self {
+        Self { roots: None, identity: None, logins: Vec::new(), voter: Mutex::new(None) }
+    }
+
+    pub fn with_logins(self, logins: Vec<(String, String)>) -> Self {
+        Self { logins, ..self }
+    }
+
+    pub fn note_voter(&self, route: &Route) {
+        if !self.logins.is_empty() {
+            lock(&self.voter).replace(route.clone());
+        }
+    }
 
     /// `key` looks up `ca.crt`, `tls.crt`, `tls.key`, `username` and `password`.
     pub fn from_keys<'a>(key: impl Fn(&str) -> Option<&'a [u8]>) -> Result<Self, String> {
@@ -41,14 +58,13 @@ impl Credentials {
             (None, None) => None,
             _ => return Err("tls.crt and tls.key must be given together".into()),
         };
-        // `echo secret | base64` and most editors leave a line end that is no part of the password.
-        let text = |bytes| String::from_utf8_lossy(bytes).trim_end_matches(['\r', '\n']).to_owned();
+        let text = |bytes| typed_line(&String::from_utf8_lossy(bytes)).to_owned();
         let login = match (key("username"), key("password")) {
             (Some(name), Some(password)) => Some((text(name), text(password))),
             (None, None) => None,
             _ => return Err("username and password must be given together".into()),
         };
-        Ok(Self { roots: roots.transpose()?, identity, login })
+        Ok(Self { roots: roots.transpose()?, identity, logins: login.into_iter().collect(), ..Self::none() })
     }
 
     pub fn has_certificates(&self) -> bool {
@@ -56,7 +72,7 @@ impl Credentials {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.has_certificates() && self.login.is_none()
+        !self.has_certificates() && self.logins.is_empty()
     }
 
     pub(super) fn tls(&self, alpn: &[u8]) -> Result<ClientConfig, Fault> {
@@ -75,8 +91,13 @@ impl Credentials {
 
     /// For plain HTTP, where reqwest still wants a TLS setup and the system's roots would only cost memory.
     pub(super) fn trusting_nobody() -> Self {
-        Self { roots: Some(Arc::new(RootCertStore::empty())), ..Self::NONE }
+        Self { roots: Some(Arc::new(RootCertStore::empty())), ..Self::none() }
     }
+}
+
+/// `echo secret | base64` and most editors leave a line end that is no part of a password.
+pub fn typed_line(text: &str) -> &str {
+    text.trim_end_matches(['\r', '\n'])
 }
 
 fn certificates(pem: &[u8]) -> impl Iterator<Item = CertificateDer<'static>> {

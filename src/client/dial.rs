@@ -2,15 +2,17 @@
 
 use std::{
     net::{IpAddr, Ipv6Addr, SocketAddr},
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
 };
 
 use futures::future::select_ok;
 use hickory_resolver::{Resolver, TokioResolver};
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
 use tokio::net::TcpStream;
 
-use super::faults;
+use tokio_rustls::{TlsConnector, client::TlsStream};
+
+use super::{Credentials, faults};
 use crate::{
     api::{Endpoint, Host},
     health::{Fault, FaultKind},
@@ -59,7 +61,24 @@ impl Route {
         Ok(stream)
     }
 
-    pub(super) fn tls_name(&self) -> Result<ServerName<'static>, Fault> {
+    pub(super) async fn secure(
+        &self,
+        tcp: TcpStream,
+        credentials: &Credentials,
+        alpn: &[u8],
+    ) -> Result<TlsStream<TcpStream>, Fault> {
+        let connector = TlsConnector::from(Arc::new(credentials.tls(alpn)?));
+        connector.connect(self.tls_name()?, tcp).await.map_err(|error| faults::of_transport(&error))
+    }
+
+    /// Whether the server presents this very certificate.
+    pub async fn presents(&self, pem: &[u8], credentials: &Credentials) -> Result<bool, Fault> {
+        let tls = self.secure(self.connect().await?, credentials, b"http/1.1").await?;
+        Ok(tls.get_ref().1.peer_certificates().and_then(<[_]>::first)
+            == CertificateDer::from_pem_slice(pem).ok().as_ref())
+    }
+
+    fn tls_name(&self) -> Result<ServerName<'static>, Fault> {
         match (&self.server_name, &self.endpoint.host) {
             (Some(name), _) | (None, Host::Name(name)) => ServerName::try_from(name.clone())
                 .map_err(|_| FaultKind::TlsFailed.because("the name is not one that a certificate can hold")),

@@ -8,7 +8,7 @@ use tonic::{Code, Status};
 use crate::health::{Fault, FaultKind, FaultKind::*};
 
 /// The messages of etcd's that we know, and so may repeat. Longer ones come before their prefixes.
-const ETCD_SAYS: [(&str, FaultKind); 21] = [
+const ETCD_SAYS: &[(&str, FaultKind)] = &[
     ("no leader", NoLeader),
     ("leader changed", Unavailable),
     ("request timed out", Unavailable),
@@ -24,6 +24,15 @@ const ETCD_SAYS: [(&str, FaultKind); 21] = [
     ("member not found", Declined),
     ("not leader", Declined),
     ("rpc not supported for learner", Declined),
+    ("required revision has been compacted", Declined),
+    ("required revision is a future revision", Declined),
+    ("cluster has a downgrade job in progress", Declined),
+    ("no inflight downgrade job", Declined),
+    ("invalid downgrade target version", Declined),
+    ("user name already exists", Declined),
+    ("role name already exists", Declined),
+    ("database space exceeded", Declined),
+    ("corrupt cluster", Declined),
     ("authentication is not enabled", Declined),
     ("authentication failed, invalid user ID or password", AuthFailed),
     ("user name is empty", AuthFailed),

@@ -12,7 +12,7 @@ pub mod metrics_port;
 pub mod pd;
 pub mod retry;
 
-pub use credentials::Credentials;
+pub use credentials::{Credentials, typed_line};
 pub use dial::Route;
 
 use crate::{

@@ -116,6 +116,8 @@ impl Pd {
             db_size: status.db_size.parse().unwrap_or(0),
             db_in_use: status.db_size_in_use.parse().unwrap_or(0),
             db_quota: None,
+            storage_minor: None,
+            downgrading_to: None,
         })
     }
 

@@ -56,7 +56,7 @@ impl Kind for ExternalCluster {
             publishing: Publishing::new(scope, wake.clone(), self.status.as_ref()),
             wake,
             secret: Reference::default(),
-            anonymous: Arc::new(Credentials::NONE),
+            anonymous: Arc::new(Credentials::none()),
             backoff: Backoff::default(),
             warm: false,
         }

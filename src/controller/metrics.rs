@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use prometheus_client::{
     collector::Collector,
@@ -40,6 +41,7 @@ pub struct Gauges {
     backoff: Duration,
     /// For etcd 3.5, which does not report it.
     pub quota: Option<u64>,
+    pub expiries: Vec<(String, Timestamp)>,
 }
 
 impl Gauges {
@@ -76,6 +78,7 @@ impl Metrics {
             status: ClusterStatus::default(),
             backoff: Duration::ZERO,
             quota: None,
+            expiries: Vec::new(),
         }));
         let namespace = cluster.namespace().unwrap_or_default();
         let labels = vec![("kind", K::kind(&()).into_owned()), ("namespace", namespace), ("name", cluster.name_any())];
@@ -119,6 +122,16 @@ impl Samples {
         }
         let backoff = gauges.backoff.as_secs_f64();
         self.add("cluster_backoff_seconds", "The wait before a failed change is retried", labels, &[], backoff);
+        for (certificate, at) in &gauges.expiries {
+            let help = "When a CA, or the certificates in a Secret, expire";
+            self.add(
+                "certificate_expiry_timestamp_seconds",
+                help,
+                labels,
+                &[("certificate", certificate)],
+                at.as_second() as f64,
+            );
+        }
         let findings = gauges.board.findings();
         for member in &status.members {
             let vitals = findings.iter().find(|(target, _)| target.name == member.name).map(|(_, vitals)| vitals);

@@ -69,6 +69,10 @@ impl<T> Default for Reference<T> {
 }
 
 impl<T> Reference<T> {
+    pub fn version(&self) -> Option<String> {
+        self.version.clone()
+    }
+
     /// Returns the same `Arc` for as long as the Secret is the same. A failed read keeps the last good value.
     pub async fn read(
         &mut self,

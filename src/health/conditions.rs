@@ -47,6 +47,8 @@ pub enum Progress {
     Settled,
     /// Nothing is under way, for a reason that leaves a whole cluster Ready.
     Resting(Reason),
+    /// Something is under way that the spec did not ask for, and that leaves a whole cluster Ready.
+    Tending(Reason),
     Progressing(Reason),
     /// Only a person can help.
     Stalled(Reason),
@@ -68,11 +70,12 @@ pub(super) fn all(
     let (progressing, stalled) = match &report.progress {
         Progress::Settled => (no("Settled", "No change is under way."), fine),
         Progress::Resting(why) => ((Some(false), why.clone()), fine),
-        Progress::Progressing(why) => ((Some(true), why.clone()), fine),
+        Progress::Tending(why) | Progress::Progressing(why) => ((Some(true), why.clone()), fine),
         Progress::Stalled(why) => (no("Stalled", "See the Stalled condition."), (Some(true), why.clone())),
     };
     let ready = match (&report.progress, &available, &degraded) {
         (Progress::Stalled(why), ..) => (Some(false), why.clone()),
+        (Progress::Resting(why), ..) if report.closed.as_ref() == Some(why) => (Some(true), why.clone()),
         (Progress::Progressing(why), ..) if report.closed.is_some() => (Some(false), why.clone()),
         (_, (Some(false) | None, _), _) => available.clone(),
         (Progress::Progressing(why), ..) | (_, _, (Some(true), why)) => (Some(false), why.clone()),
@@ -127,11 +130,7 @@ fn degraded(report: &Report, tally: Tally, available: &Verdict) -> Verdict {
         Some(Alarm::Corrupt) => {
             yes("CorruptAlarm", "etcd has raised its CORRUPT alarm: members disagree on the data.".into())
         }
-        Some(Alarm::NoSpace) => yes(
-            "NoSpaceAlarm",
-            "etcd has reached its quota and refuses writes. Delete keys, compact, defragment and disarm the alarm."
-                .into(),
-        ),
+        Some(Alarm::NoSpace) => yes("NoSpaceAlarm", "etcd has reached its quota and refuses writes.".into()),
         None if report.closed.is_some() => (Some(false), available.1.clone()),
         None if available.0.is_none() => available.clone(),
         None if tally.ensured < report.wanted.max(tally.total - learners) => {

@@ -1,6 +1,7 @@
 //! What probes mean: a member's state, the tally, quorum arithmetic and the conditions. No I/O and no clock.
 
 mod conditions;
+pub mod consistency;
 pub mod discovery;
 mod probe;
 mod report;

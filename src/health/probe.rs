@@ -24,22 +24,25 @@ pub struct Reading {
     pub db_in_use: u64,
     /// etcd reports it from 3.6 on.
     pub db_quota: Option<u64>,
+    /// The oldest minor version that can open its data, and the one that a downgrade is under way to. From 3.6 on.
+    pub storage_minor: Option<u32>,
+    pub downgrading_to: Option<u32>,
 }
 
 impl Reading {
     /// Whether the two differ in nothing but the figures that tick.
     pub fn same_standing(&self, other: &Self) -> bool {
-        (self.cluster, self.member, self.leader, self.learner, self.address, &self.version, &self.alarms, &self.roster)
-            == (
-                other.cluster,
-                other.member,
-                other.leader,
-                other.learner,
-                other.address,
-                &other.version,
-                &other.alarms,
-                &other.roster,
-            )
+        let small = |r: &Self| {
+            (r.cluster, r.member, r.leader, r.learner, r.address, r.storage_minor, r.downgrading_to, r.is_fragmented())
+        };
+        small(self) == small(other)
+            && (&self.version, &self.alarms, &self.roster) == (&other.version, &other.alarms, &other.roster)
+    }
+
+    /// Whether defragmenting would win back enough to be worth blocking the member for.
+    pub fn is_fragmented(&self) -> bool {
+        let waste = self.db_size.saturating_sub(self.db_in_use);
+        waste >= 100 << 20 && waste >= self.db_size / 2
     }
 }
 
@@ -145,6 +148,8 @@ impl Reading {
             db_size: 0,
             db_in_use: 0,
             db_quota: None,
+            storage_minor: None,
+            downgrading_to: None,
         }
     }
 }

@@ -9,7 +9,7 @@ mod survey;
 
 use std::{
     sync::{Arc, Mutex, MutexGuard},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 pub use discoverer::Discoverer;
@@ -174,16 +174,38 @@ impl Monitor {
         while self.probers.iter().any(stale) && progress.changed().await.is_ok() {}
     }
 
-    /// Calls the named etcd member under the retry policy.
-    pub async fn call<T, F>(&self, member: &str, call: impl Fn(Etcd) -> F) -> Result<T, Fault>
-    where
-        F: Future<Output = Result<T, Fault>>,
-    {
+    pub fn caller(&self, member: &str) -> Result<Caller, Fault> {
         let found = self.probers.iter().map(|(cell, _)| cell.lock()).find(|state| state.target.name == member);
-        let found = found.map(|state| (state.target.route.clone(), state.settings.clone()));
-        let (route, settings) = found.ok_or_else(|| FaultKind::Unreachable.because("it has no address"))?;
-        let attempt = || async { call(Etcd::connect(&route, &settings.credentials).await?).await };
-        retry::call(settings.health.timeout.get(), attempt).await
+        let caller = found.map(|state| Caller { route: state.target.route.clone(), settings: state.settings.clone() });
+        caller.ok_or_else(|| FaultKind::Unreachable.because("it has no address"))
+    }
+}
+
+/// The way to one etcd member, for calls other than probes. Each gets a connection of its own.
+#[derive(Clone)]
+pub struct Caller {
+    pub route: Route,
+    pub settings: Settings,
+}
+
+impl Caller {
+    async fn connect(&self) -> Result<Etcd, Fault> {
+        Box::pin(Etcd::connect(&self.route, &self.settings.credentials)).await
+    }
+
+    /// Under the retry policy.
+    pub async fn call<T, F: Future<Output = Result<T, Fault>>>(&self, call: impl Fn(Etcd) -> F) -> Result<T, Fault> {
+        retry::call(self.settings.health.timeout.get(), || async { call(self.connect().await?).await }).await
+    }
+
+    /// For a call that is long, and goes on in etcd even if we stop waiting.
+    pub async fn once<T, F: Future<Output = Result<T, Fault>>>(
+        &self,
+        deadline: Duration,
+        call: impl FnOnce(Etcd) -> F,
+    ) -> Result<T, Fault> {
+        let etcd = retry::once(self.settings.health.timeout.get(), self.connect()).await?;
+        retry::once(deadline, call(etcd)).await
     }
 }
 

@@ -111,6 +111,9 @@ async fn ask(link: &mut Option<Link>, target: &Target, settings: &Settings) -> R
             }
         };
         let outcome = retry::once(deadline, Box::pin(used.session.probe())).await;
+        if outcome.as_ref().is_ok_and(|reading| !reading.learner) {
+            settings.credentials.note_voter(&target.route);
+        }
         match outcome.as_ref().map_err(|fault| fault.kind) {
             Ok(_) | Err(FaultKind::NoLeader) => *link = Some(used),
             // An expired token or a connection that ended between probes says nothing about the member.

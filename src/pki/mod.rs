@@ -1,5 +1,7 @@
 //! Makes and reads certificates. No I/O, and the time is an argument.
 
+pub mod keys;
+
 use std::{
     sync::{Arc, LazyLock},
     time::Duration,
@@ -16,9 +18,9 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{Signer, SigningKey},
 };
+use serde::{Deserialize, Serialize};
 use x509_parser::{certificate::X509Certificate, prelude::FromDer};
 
-const AUTHORITY_VALIDITY: Duration = Duration::from_hours(24 * 3650);
 /// Certificates start this early, for machines whose clocks are behind ours.
 const CLOCK_SKEW: Duration = Duration::from_mins(60);
 
@@ -39,6 +41,7 @@ impl From<&str> for Error {
 }
 
 /// A certificate and its key, in PEM. It has no `Debug`, so that no key can reach a log.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pair {
     pub certificate: String,
     pub key: String,
@@ -54,14 +57,13 @@ pub struct Subject {
 }
 
 pub struct Authority {
-    /// What verifiers must trust.
     pub certificate: String,
     issuer: Issuer<'static, AnyKey>,
 }
 
 impl Authority {
-    pub fn generate(name: &str, now: Timestamp) -> Result<Pair, Error> {
-        let mut params = params(Vec::new(), Some(name), now, AUTHORITY_VALIDITY)?;
+    pub fn generate(name: &str, validity: Duration, now: Timestamp) -> Result<Pair, Error> {
+        let mut params = params(Vec::new(), Some(name), now, validity)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages =
             vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign, KeyUsagePurpose::DigitalSignature];
@@ -70,7 +72,8 @@ impl Authority {
     }
 
     /// Takes RSA, ECDSA and Ed25519 keys in any PEM form, since cert-manager and openssl each write their own.
-    pub fn load(certificate: &[u8], key: &[u8]) -> Result<Self, Error> {
+    pub fn load(pair: &Pair) -> Result<Self, Error> {
+        let (certificate, key) = (pair.certificate.as_bytes(), pair.key.as_bytes());
         let der = CertificateDer::from_pem_slice(certificate).map_err(|_| "tls.crt holds no PEM certificate")?;
         let (_, parsed) = X509Certificate::from_der(&der).map_err(|_| "tls.crt cannot be parsed")?;
         if !parsed.is_ca() {
@@ -83,8 +86,7 @@ impl Authority {
             return Err("tls.key is not the key of tls.crt".into());
         }
         let key = AnyKey::new(&*key, parsed.public_key().subject_public_key.data.to_vec())?;
-        let certificate = String::from_utf8_lossy(certificate).into_owned();
-        Ok(Self { issuer: Issuer::from_ca_cert_der(&der, key)?, certificate })
+        Ok(Self { issuer: Issuer::from_ca_cert_der(&der, key)?, certificate: pair.certificate.clone() })
     }
 
     pub fn issue(&self, subject: &Subject, validity: Duration, now: Timestamp) -> Result<Pair, Error> {
@@ -123,6 +125,12 @@ pub fn expiry(pem: &[u8]) -> Option<Timestamp> {
     let der = CertificateDer::from_pem_slice(pem).ok()?;
     let (_, parsed) = X509Certificate::from_der(&der).ok()?;
     Timestamp::from_second(parsed.validity().not_after.timestamp()).ok()
+}
+
+/// The first certificate of a chain, as PEM.
+pub fn first(chain: &str) -> String {
+    const END: &str = "-----END CERTIFICATE-----";
+    format!("{}{END}\n", chain.split(END).next().unwrap_or_default())
 }
 
 pub fn provider() -> Arc<CryptoProvider> {
@@ -184,12 +192,12 @@ mod tests {
     const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
     fn load(certificate: &str, key: &str) -> Result<Authority, String> {
-        Authority::load(certificate.as_bytes(), key.as_bytes()).map_err(|error| error.to_string())
+        Authority::load(&Pair { certificate: certificate.into(), key: key.into() }).map_err(|error| error.to_string())
     }
 
     #[test]
     fn a_leaf_lasts_as_long_as_asked() {
-        let ca = Authority::generate("test", NOW).unwrap();
+        let ca = Authority::generate("test", CLOCK_SKEW, NOW).unwrap();
         let leaf =
             load(&ca.certificate, &ca.key).unwrap().issue(&Subject::default(), Duration::from_secs(90), NOW).unwrap();
         assert_eq!(expiry(leaf.certificate.as_bytes()).unwrap().as_second(), NOW.as_second() + 90);
@@ -197,7 +205,8 @@ mod tests {
 
     #[test]
     fn a_secret_that_cannot_sign_says_why() {
-        let (ca, other) = (Authority::generate("a", NOW).unwrap(), Authority::generate("b", NOW).unwrap());
+        let (ca, other) =
+            (Authority::generate("a", CLOCK_SKEW, NOW).unwrap(), Authority::generate("b", CLOCK_SKEW, NOW).unwrap());
         let leaf = load(&ca.certificate, &ca.key).unwrap().issue(&Subject::default(), CLOCK_SKEW, NOW).unwrap();
         assert!(load(&leaf.certificate, &leaf.key).err().unwrap().contains("isCA"));
         assert!(load(&ca.certificate, &other.key).err().unwrap().contains("not the key of"));

@@ -1,28 +1,56 @@
 //! Brings the record up to date with the world, before any rule relies on it.
 
-use super::{Call, Decision, Pending, Quorum, Record, Seat, View, removal};
-use crate::health::Reason;
+use super::{
+    Call, Decision, Pending, Purpose, Quorum, Record, Seat, Task, View, removal, roll, space, version, view::Seated,
+};
+use crate::health::{Reason, consistency::Verdict};
 
 pub(super) fn update(view: &View) -> Option<Decision> {
     let mut record = view.record.clone();
-    if record.cluster_id.is_none() {
-        record.version = view.wanted.version;
+    if let Some(release) = version::permitted(view) {
+        record.target.clone_from(release);
     }
-    let event = view.seen.quorum.as_ref().and_then(|quorum| follow_etcd(view, quorum, &mut record));
+    record.version = version::reached(view).unwrap_or(if record.cluster_id.is_none() {
+        record.target.version
+    } else {
+        record.version
+    });
+    let mut event = view.seen.quorum.as_ref().and_then(|quorum| follow_etcd(view, quorum, &mut record));
     for member in &view.seated {
         let Some(seat) = record.seats.get_mut(&member.ordinal) else { continue };
         seat.replace |= member.pod.is_some_and(|pod| pod.replace)
             || (member.seat.fused && !member.has_volume() && member.answers());
         seat.restarted &= !member.is_serving();
+        if member.is_serving() {
+            seat.rolling = member.pod.is_some_and(|pod| pod.outdated);
+        }
+        if matches!(&view.seen.audit, Some(Verdict::Odd(odd)) if seat.id.is_some_and(|id| odd.contains(&id)))
+            && !seat.corrupt
+        {
+            seat.corrupt = true;
+            event = Some(Reason::new(
+                "MemberDiverged",
+                format!("{} holds different data from the majority.", view.name(member.ordinal)),
+            ));
+        }
     }
-    if record.pending.is_some_and(|pending| has_landed(view, pending.call) || view.call_may_land_for().is_none()) {
+    if record.pending.is_some_and(|pending| {
+        pending.call.is_some_and(|call| has_landed(view, call)) || view.call_may_land_for().is_none()
+    }) {
         record.pending = None;
     }
     // Chosen from books that are already right. A member whose removal may still land stays drained.
-    if record == *view.record && !matches!(record.pending, Some(Pending { call: Call::Remove(_), .. })) {
-        record.drained = removal::candidate(view).map(|(member, _)| member.ordinal);
+    if record == *view.record && !matches!(record.pending, Some(Pending { call: Some(Call::Remove(_)), .. })) {
+        record.task = space::in_progress(view).or_else(|| next_task(view));
     }
     (record != *view.record).then(|| Decision::step(record, None, event))
+}
+
+fn next_task(view: &View) -> Option<Task> {
+    let task = |purpose| move |member: &Seated| Task { ordinal: member.ordinal, purpose };
+    (removal::candidate(view).map(|(member, _)| member).map(task(Purpose::Remove)))
+        .or_else(|| roll::candidate(view).map(task(Purpose::Restart)))
+        .or_else(|| space::candidate(view).map(task(Purpose::Defragment)))
 }
 
 fn follow_etcd(view: &View, quorum: &Quorum, record: &mut Record) -> Option<Reason> {

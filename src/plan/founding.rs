@@ -1,6 +1,8 @@
 //! A cluster is founded once. After that no empty disk, status or resource permits a new one.
 
-use super::{Decision, Founding, Gate, Member, Observed, Process, Record, Seat, View, guard::Guard, view::Seated};
+use super::{
+    Auth, Decision, Founding, Gate, Member, Observed, Pending, Process, Record, Seat, View, guard::Guard, view::Seated,
+};
 use crate::{health::Reason, render::Boot};
 
 /// What to do when there is no record.
@@ -24,9 +26,10 @@ pub(super) fn begin(seen: &Observed) -> Decision {
             };
             let record = Record {
                 cluster_id: Some(cluster),
+                pending: Some(Pending { call: None, turn: 0 }),
                 next: seen.members.keys().max().map_or(0, |last| last + 1),
                 seats: seen.members.iter().map(|(ordinal, member)| (*ordinal, seat(member))).collect(),
-                ..Record::new(token.clone(), seen.wanted.version)
+                ..Record::new(token.clone(), seen.wanted.release.clone())
             };
             return Decision::step(
                 record,
@@ -47,7 +50,7 @@ pub(super) fn begin(seen: &Observed) -> Decision {
             );
         }
     }
-    found(seen, Record::new(seen.spare_token.clone(), seen.wanted.version))
+    found(seen, Record::new(seen.spare_token.clone(), seen.wanted.release.clone()))
 }
 
 fn found(seen: &Observed, mut record: Record) -> Decision {
@@ -71,18 +74,11 @@ pub(super) fn disagreement(seen: &Observed, record: &Record) -> Option<Decision>
             !claim.terminating && (claim.token != record.token || **ordinal >= record.next || unfused)
         })
     });
-    if let Some((ordinal, _)) = odd {
-        let message = format!(
-            "Claim {} is not the one that ConfigMap {state} describes. If the claims are right, delete the ConfigMap and it is rebuilt; if not, delete the claim.",
-            seen.names.member(*ordinal)
-        );
-        return Some(Decision::stall("RecordsDisagree", message));
-    }
-    (record.cluster_id.is_some() && record.version.minor != seen.wanted.version.minor).then(|| {
-        let message =
-            format!("The kept volumes hold data of etcd {}. Make the resource with that version.", record.version);
-        Decision::stall("RecordsDisagree", message)
-    })
+    let message = format!(
+        "Claim {} is not the one that ConfigMap {state} describes. If the claims are right, delete the ConfigMap and it is rebuilt; if not, delete the claim.",
+        seen.names.member(*odd?.0)
+    );
+    Some(Decision::stall("RecordsDisagree", message))
 }
 
 /// Founders that cannot all be placed would wait for ever. Until one has answered there is nothing to lose, so asking
@@ -101,6 +97,9 @@ pub(super) fn open(view: &View) -> Option<Decision> {
         let names: Vec<_> = armed.iter().map(|member| view.name(member.ordinal)).collect();
         let whom = if names.is_empty() { "a quorum".into() } else { names.join(", ") };
         return Some(Decision::wait("Founding", format!("Waiting for {whom} to start before clients are let in.")));
+    }
+    if view.seen.auth != Auth::Settled {
+        return Some(Decision::wait("Founding", "Turning on auth before clients are let in."));
     }
     let record = Record { founding: None, ..view.record.clone() };
     Some(Decision::step(record, None, Some(Reason::new("Founded", "The cluster is founded, and clients are let in."))))

@@ -29,6 +29,10 @@ pub enum Guard {
     OneRepair,
     /// An old volume stays until its replacement votes.
     KeepVolume,
+    /// A member is restarted only while all the others serve.
+    OneRestart,
+    /// A member that fails on a new spec is not replaced for it.
+    BlameSpec,
 }
 
 #[cfg(test)]
@@ -54,6 +58,8 @@ impl Guard {
             BlindTimers,
             OneRepair,
             KeepVolume,
+            OneRestart,
+            BlameSpec,
         ]
     };
 

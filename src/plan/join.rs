@@ -29,7 +29,7 @@ pub(super) fn advance(view: &View) -> Option<Decision> {
     view.seen.quorum.as_ref()?;
     let learner = view.learner()?;
     let (ordinal, name) = (learner.ordinal, view.name(learner.ordinal));
-    if !view.wants_another() || learner.seat.replace {
+    if !view.wants_another() || view.is_doomed(learner) {
         return withdraw(view, learner, "is no longer wanted", 0);
     }
     let Some(entry) = learner.entry else { return add(view, learner) };

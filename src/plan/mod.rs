@@ -3,18 +3,24 @@
 //! A plan is upkeep, which is always safe, plus at most one step or the reason for holding it. Progress is read
 //! from the world each time, so the operator may die after any write.
 
+mod auth;
 mod books;
 mod founding;
 pub mod guard;
 mod hung;
+mod integrity;
 mod join;
 mod leader;
 mod observed;
 mod record;
 mod removal;
 mod retire;
+mod roll;
+mod space;
+mod storage;
 mod timers;
 mod upkeep;
+mod version;
 mod view;
 mod waiting;
 
@@ -28,7 +34,7 @@ use view::View;
 
 use crate::{
     api::{MemberId, names::Ordinal},
-    health::{Progress, Reason},
+    health::{Alarm, Progress, Reason},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,7 +71,27 @@ pub enum Act {
     },
     /// Deletes the Pod of a member that serves nobody, with little patience.
     Kill(Ordinal),
+    /// Stops a healthy member, if the disruption budget allows.
+    Evict(Ordinal),
     DeleteClaim(Ordinal),
+    /// To this minor version; without one, it cancels.
+    Downgrade {
+        via: Ordinal,
+        to: Option<u32>,
+    },
+    /// Only begins it.
+    Defragment(Ordinal),
+    Compact {
+        via: Ordinal,
+        revision: i64,
+    },
+    Disarm {
+        via: Ordinal,
+        alarm: Alarm,
+    },
+    SetAuth {
+        via: Ordinal,
+    },
 }
 
 type Rule = fn(&View) -> Option<Decision>;
@@ -76,37 +102,60 @@ const RULES: &[Rule] = &[
     waiting::data_lost,
     waiting::blocked,
     founding::start_over,
+    auth::apply,
     founding::open,
+    roll::sick_first,
     hung::restart,
+    integrity::respond,
     join::clear_leftover,
     join::advance,
     removal::advance,
     join::enrol,
+    version::prepare,
+    roll::advance,
+    space::defragment,
+    space::end_alarm,
     leader::leave_cordoned_node,
     retire::old_volume,
+    storage::explain,
     waiting::stranger,
     waiting::pending_call,
     waiting::down,
     waiting::resizing,
+    waiting::rotation,
 ];
 
 pub fn plan(seen: &Observed, timers: &Timers, now: Instant) -> Plan {
-    let paused =
-        || Decision::Hold(Progress::Resting(Reason::new("Paused", "spec.paused is set: nothing is changed.")), None);
-    let Some(record) = &seen.record else {
-        return Plan {
-            chores: Vec::new(),
-            decision: if seen.wanted.paused { paused() } else { founding::begin(seen) },
-        };
-    };
-    if let Some(decision) = founding::disagreement(seen, record) {
+    if let Some(decision) = seen.record.as_ref().and_then(|record| founding::disagreement(seen, record)) {
         return Plan { chores: Vec::new(), decision };
     }
-    if seen.wanted.paused {
-        return Plan { chores: seen.fixtures_due.then_some(Chore::Furnish).into_iter().collect(), decision: paused() };
+    if seen.wanted.paused || seen.wanted.hibernate {
+        return rest(seen);
     }
+    let Some(record) = &seen.record else { return Plan { chores: Vec::new(), decision: founding::begin(seen) } };
     let view = View::new(seen, record, timers, now);
     Plan { chores: upkeep::chores(&view), decision: decide(&view) }
+}
+
+pub fn hibernating() -> Reason {
+    Reason::new("Hibernating", "spec.hibernate is set: no member runs, and every volume is kept.")
+}
+
+/// Paused or hibernating. Certificates are still renewed.
+fn rest(seen: &Observed) -> Plan {
+    let mut chores: Vec<_> = seen.fixtures_due.then_some(Chore::Furnish).into_iter().collect();
+    let pods = || seen.members.iter().filter_map(|(ordinal, member)| Some((*ordinal, member.pod.as_ref()?)));
+    let progress = if seen.wanted.paused {
+        Progress::Resting(Reason::new("Paused", "spec.paused is set: nothing is changed."))
+    } else {
+        chores.extend(pods().filter(|(_, pod)| !pod.terminating).map(|(ordinal, _)| Chore::DeletePod(ordinal)));
+        match pods().next() {
+            Some(_) => Progress::Progressing(Reason::new("Stopping", "Waiting for the members to stop, to hibernate.")),
+            None => Progress::Resting(hibernating()),
+        }
+    };
+    chores.extend(pods().filter(|(_, pod)| pod.unprompted).map(|(ordinal, _)| Chore::Prompt(ordinal)));
+    Plan { chores, decision: Decision::Hold(progress, None) }
 }
 
 fn decide(view: &View) -> Decision {
@@ -115,7 +164,8 @@ fn decide(view: &View) -> Decision {
         let Decision::Hold(hold, after) = decision else { return decision };
         soonest = soonest.into_iter().chain(after).min();
         // The first reason stands, unless a later one needs a person.
-        if let (Progress::Settled, _) | (Progress::Progressing(_), Progress::Stalled(_)) = (&progress, &hold) {
+        let is_stall = |progress: &Progress| matches!(progress, Progress::Stalled(_));
+        if progress == Progress::Settled || (is_stall(&hold) && !is_stall(&progress)) {
             progress = hold;
         }
     }
@@ -144,6 +194,13 @@ impl Decision {
         };
         let next = left.saturating_sub(Duration::from_secs((units - 1) * unit));
         Self::Hold(Progress::Progressing(Reason::new(reason, message(text))), Some(next))
+    }
+
+    fn again_in(self, time: Duration) -> Self {
+        match self {
+            Self::Hold(progress, _) => Self::Hold(progress, Some(time)),
+            step => step,
+        }
     }
 
     fn stall(reason: &'static str, message: impl Into<String>) -> Self {

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use super::Record;
 use crate::{
     api::{
-        ClusterId, MemberId, Version,
+        ClusterId, MemberId, Release,
         names::{Names, Ordinal},
     },
-    health::Vitals,
+    health::{Reason, Vitals, consistency::Verdict},
     render::Boot,
 };
 
@@ -28,6 +28,13 @@ pub struct Observed {
     pub fixtures_due: bool,
     /// What the disruption budget says now.
     pub min_available: usize,
+    pub auth: Auth,
+    /// A CA is being replaced.
+    pub rotating: Option<Reason>,
+    /// Our call to defragment has not returned.
+    pub defragmenting: bool,
+    /// The latest comparison of the current voters' data.
+    pub audit: Option<Verdict>,
     /// Ordinals whose names someone else holds.
     pub taken: Vec<Ordinal>,
     /// Random, for a new cluster.
@@ -36,14 +43,28 @@ pub struct Observed {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wanted {
-    pub version: Version,
+    pub release: Release,
     pub replicas: usize,
     pub paused: bool,
+    pub hibernate: bool,
     pub repair: bool,
     pub repair_after: Duration,
     pub call_timeout: Duration,
     /// The size and class of new claims.
     pub storage: String,
+    /// The size alone, and how much data that has room for.
+    pub volume: u64,
+    pub room: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Auth {
+    #[default]
+    Settled,
+    /// A change is stored, and is to be made in etcd.
+    Due,
+    /// The spec asks for a password that cannot be had yet.
+    Blocked,
 }
 
 #[derive(Clone, Debug)]
@@ -88,6 +109,13 @@ pub struct Pod {
     pub finished: bool,
     pub blocked: Option<Blocked>,
     pub replace: bool,
+    /// It was made from another spec, or with other CAs to trust.
+    pub outdated: bool,
+    /// It was made with other CAs to trust.
+    pub distrusts: bool,
+    /// Its certificates were renewed, and its kubelet has not been prompted to fetch them.
+    pub unprompted: bool,
+    pub quota: u64,
 }
 
 /// Why a Pod cannot start, in Kubernetes' or etcd's own words.
@@ -138,4 +166,15 @@ pub struct Claim {
     pub mark: Option<(ClusterId, MemberId)>,
     pub bound: bool,
     pub terminating: bool,
+    pub size: u64,
+    pub fit: Fit,
+}
+
+/// How a claim stands to `spec.storage`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    Fits,
+    Grow,
+    Growing,
+    Replace,
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::guard::Guard;
 use crate::{
-    api::{ClusterId, MemberId, Version, names::Ordinal},
+    api::{ClusterId, MemberId, Release, Version, names::Ordinal},
     health::quorum,
 };
 
@@ -21,19 +21,38 @@ pub struct Record {
     pub turn: u64,
     pub token: String,
     pub cluster_id: Option<ClusterId>,
-    /// The version that the members run.
+    /// The last version that every member was seen to have reached.
     pub version: Version,
+    /// What new Pods run. It follows the spec as soon as that is safe.
+    pub target: Release,
     /// Present until founding is over, which is when clients are let in.
     pub founding: Option<Founding>,
     pub next: Ordinal,
     /// An ordinal below `next` that has no seat was a member once.
     pub seats: BTreeMap<Ordinal, Seat>,
-    /// The member that is out of the client Service for the step in flight.
-    pub drained: Option<Ordinal>,
+    /// The one member that is being disturbed. It is out of the client Service.
+    pub task: Option<Task>,
     /// A membership call that was sent and has not been seen to land.
     pub pending: Option<Pending>,
     /// Learners in a row that never caught up. Each doubles the patience with the next.
     pub failed_joins: u32,
+    /// The revision last compacted to, for want of space.
+    pub compacted: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub ordinal: Ordinal,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    Remove,
+    Restart,
+    Defragment,
+    /// The call has been made.
+    Defragmenting,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,11 +73,16 @@ pub struct Seat {
     pub replace: bool,
     /// It was restarted for hanging, and has not been well since.
     pub restarted: bool,
+    /// When it last served, the spec had changed under it.
+    pub rolling: bool,
+    /// Its data differs from the majority's.
+    pub corrupt: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pending {
-    pub call: Call,
+    /// Absent when the record that knew it was lost.
+    pub call: Option<Call>,
     pub turn: u64,
 }
 
@@ -71,19 +95,21 @@ pub enum Call {
 }
 
 impl Record {
-    pub fn new(token: String, version: Version) -> Self {
+    pub fn new(token: String, target: Release) -> Self {
         Self {
             format: FORMAT,
             turn: 0,
             token,
             cluster_id: None,
-            version,
+            version: target.version,
+            target,
             founding: None,
             next: 0,
             seats: BTreeMap::new(),
-            drained: None,
+            task: None,
             pending: None,
             failed_joins: 0,
+            compacted: 0,
         }
     }
 
@@ -98,6 +124,10 @@ impl Record {
         }
     }
 
+    pub fn drained(&self) -> Option<Ordinal> {
+        self.task.map(|task| task.ordinal)
+    }
+
     pub fn is_founded(&self) -> bool {
         self.founding.is_none()
     }
@@ -106,7 +136,13 @@ impl Record {
     /// refill as members go. While we take a member out, a drain may take none. A lone member has no budget.
     pub fn min_available(&self, replicas: usize) -> Option<usize> {
         let size = self.seats.len().max(replicas);
-        (size > 1).then(|| if self.drained.is_some() && Guard::DrainFirst.on() { size } else { quorum(size) })
+        (size > 1).then(|| {
+            if self.task.is_some_and(|task| task.purpose == Purpose::Remove) && Guard::DrainFirst.on() {
+                size
+            } else {
+                quorum(size)
+            }
+        })
     }
 
     /// Gives a seat to the next name that nobody else holds.

@@ -1,19 +1,20 @@
 //! Takes a voter out: a dead one before its replacement joins, a live one after.
 
 use super::{
-    Call, Decision, Node, View,
+    Call, Decision, Node, Purpose, View,
     guard::Guard,
-    leader,
+    leader, roll,
     view::{Seated, brake},
 };
-use crate::health::Reason;
+use crate::health::{Reason, consistency::Verdict};
 
 /// The voter to remove now, and why. The books drain it first.
 pub(super) fn candidate<'v, 'a>(view: &'v View<'a>) -> Option<(&'v Seated<'a>, &'static str)> {
-    if view.seen.quorum.is_none() || brake(view.seen, &view.seated).is_some() {
+    if view.seen.quorum.is_none() || brake(view.seen, &view.seated).is_some() || view.seen.audit == Some(Verdict::Split)
+    {
         return None;
     }
-    dead(view).or_else(|| surplus(view)).filter(|(member, _)| view.may_remove(member.ordinal))
+    dead(view).or_else(|| surplus(view).filter(|(member, _)| view.may_remove(member.ordinal)))
 }
 
 fn dead<'v, 'a>(view: &'v View<'a>) -> Option<(&'v Seated<'a>, &'static str)> {
@@ -25,10 +26,15 @@ fn dead<'v, 'a>(view: &'v View<'a>) -> Option<(&'v Seated<'a>, &'static str)> {
         return None;
     }
     let verdicts = view.voters().filter_map(|member| Some((member, cause_of_death(view, member)?)));
-    verdicts.max_by_key(|(member, _)| view.record.drained == Some(member.ordinal))
+    verdicts
+        .filter(|(member, _)| view.may_remove(member.ordinal))
+        .max_by_key(|(member, _)| view.record.drained() == Some(member.ordinal))
 }
 
 fn cause_of_death(view: &View, member: &Seated) -> Option<&'static str> {
+    if member.seat.corrupt && view.wanted.repair {
+        return Some("its data differs from the majority's");
+    }
     if member.answers() {
         return None;
     }
@@ -41,7 +47,8 @@ fn cause_of_death(view: &View, member: &Seated) -> Option<&'static str> {
     match () {
         () if !view.wanted.repair => None,
         () if member.has_lost_data() => Some("its data is lost"),
-        () => (agreed && overdue && !member.is_undecided()).then_some("it has been down for longer than repair.after"),
+        () => (agreed && overdue && !member.is_undecided() && !roll::is_failing_change(view, member))
+            .then_some("it has been down for longer than repair.after"),
     }
 }
 
@@ -59,28 +66,28 @@ fn surplus<'v, 'a>(view: &'v View<'a>) -> Option<(&'v Seated<'a>, &'static str)>
     };
     let chosen = view.voters().max_by_key(|member| {
         (
-            (member.seat.replace, !member.is_serving(), view.record.drained == Some(member.ordinal)),
+            (view.is_doomed(member), !member.is_serving(), view.record.drained() == Some(member.ordinal)),
             (crowd(member, |node| Some(&node.name)), crowd(member, |node| node.zone.as_ref())),
             (view.leader().is_none_or(|leader| leader.ordinal != member.ordinal), member.ordinal),
         )
     })?;
     Some((
         chosen,
-        if chosen.seat.replace { "its replacement votes" } else { "there are more members than spec.replicas" },
+        if view.is_doomed(chosen) { "its replacement votes" } else { "there are more members than spec.replicas" },
     ))
 }
 
 pub(super) fn advance(view: &View) -> Option<Decision> {
     let (member, why) = candidate(view)?;
     let name = view.name(member.ordinal);
-    if !view.is_drained(member) {
+    if !view.is_drained(member, Purpose::Remove) {
         return Some(Decision::wait(
             "Draining",
             format!("Taking {name} out of the client Service before it is removed."),
         ));
     }
     if view.leader().is_some_and(|leader| leader.ordinal == member.ordinal) {
-        return leader::hand_over(view, member, "is about to be removed");
+        return leader::step_down(view, member, "is about to be removed");
     }
     let event = Reason::new("MemberRemoved", format!("Removing {name}: {why}."));
     view.call(view.record.clone(), Call::Remove(member.entry?.id), member.ordinal, event)

@@ -1,6 +1,6 @@
 //! What is always put right, with or without a quorum: repair never waits for the health it would restore.
 
-use super::{Gate, Labels, Pod, View, guard::Guard, view::Seated};
+use super::{Fit, Gate, Labels, Pod, View, guard::Guard, storage, view::Seated};
 use crate::{
     api::{MemberState, names::Ordinal},
     render::Boot,
@@ -10,7 +10,9 @@ use crate::{
 pub enum Chore {
     /// Services, Secrets and the disruption budget.
     Furnish,
-    CreateClaim(Ordinal),
+    /// With a size in place of the spec's, if that is too small for the data.
+    CreateClaim(Ordinal, Option<u64>),
+    GrowClaim(Ordinal),
     MarkClaim(Ordinal),
     /// Only ever a claim whose member never answered.
     DeleteClaim(Ordinal),
@@ -19,7 +21,9 @@ pub enum Chore {
     SetBoot(Ordinal, Boot),
     PassGate(Ordinal),
     Label(Ordinal, Labels),
-    /// Only ever a Pod that has finished.
+    /// Any change to a Pod makes its kubelet fetch its Secret now, and not within a minute or two.
+    Prompt(Ordinal),
+    /// Only ever a Pod that has finished, or to hibernate.
     DeletePod(Ordinal),
     /// The Pod of a former member. It is not waited for, because its node may be gone.
     PurgePod(Ordinal),
@@ -29,7 +33,8 @@ pub(super) fn chores(view: &View) -> Vec<Chore> {
     let mut chores = Vec::new();
     chores.extend(view.seen.fixtures_due.then_some(Chore::Furnish));
     for member in &view.seated {
-        chores.extend(claim(member));
+        chores.extend(claim(view, member));
+        chores.extend(member.pod.filter(|pod| pod.unprompted).map(|_| Chore::Prompt(member.ordinal)));
         chores.extend(pod(view, member));
         let labels = member.pod.map(|pod| (pod.labels, labels(view, member, pod)));
         chores.extend(labels.filter(|(has, wants)| has != wants).map(|(_, wants)| Chore::Label(member.ordinal, wants)));
@@ -44,11 +49,14 @@ pub(super) fn chores(view: &View) -> Vec<Chore> {
     chores
 }
 
-fn claim(member: &Seated) -> Option<Chore> {
+fn claim(view: &View, member: &Seated) -> Option<Chore> {
     // A member is its volume: one that may have had data never gets an empty one.
     let unused = !member.seat.fused && (!member.seat.learner || member.seat.id.is_none());
     match member.claim {
-        None => unused.then_some(Chore::CreateClaim(member.ordinal)),
+        None => unused.then(|| Chore::CreateClaim(member.ordinal, storage::size_to_keep(view))),
+        Some(claim) if claim.fit == Fit::Grow && claim.mark.is_some() && !claim.terminating => {
+            Some(Chore::GrowClaim(member.ordinal))
+        }
         Some(claim) => (member.seat.fused && member.seat.id.is_some() && claim.mark.is_none())
             .then_some(Chore::MarkClaim(member.ordinal)),
     }
@@ -92,14 +100,14 @@ fn boot(view: &View, member: &Seated) -> Option<Boot> {
 /// A member is unlabelled only while another proves quorum. Otherwise the fault may be ours, so every voter is
 /// labelled and the kubelet's probe decides.
 fn labels(view: &View, member: &Seated, pod: &Pod) -> Labels {
-    let drained = view.record.drained == Some(member.ordinal);
+    let drained = view.record.drained() == Some(member.ordinal);
     // A learner that may be promoted is guarded too. It is not ready until then, so it adds nothing to the budget.
     let voter = !member.seat.learner || member.seat.fused;
-    let others_serve =
-        || view.serving().any(|other| other.ordinal != member.ordinal && view.record.drained != Some(other.ordinal));
+    let others_serve = || view.others_serve(member);
     let just_started = || view.voters().any(|member| member.vitals.is_some() && member.state() == MemberState::Unknown);
     let serving = match member.state() {
-        _ if drained || member.seat.learner || !(view.record.is_founded() && member.seat.fused) => false,
+        _ if member.seat.corrupt || member.seat.learner || !(view.record.is_founded() && member.seat.fused) => false,
+        _ if drained => !others_serve(),
         MemberState::Healthy => member.is_serving(),
         MemberState::Unknown => pod.labels.serving || !(others_serve() || just_started()),
         MemberState::Suspect | MemberState::Unhealthy => !others_serve(),

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Act, Call, Claim, Decision, Entry, Member, Observed, Pending, Pod, Process, Record, Seat, Timers, Wanted,
-    guard::Guard,
+    Act, Call, Claim, Decision, Entry, Fit, Member, Observed, Pending, Pod, Process, Purpose, Record, Seat, Task,
+    Timers, Wanted, guard::Guard, storage,
 };
 use crate::{
     api::{MemberState, names::Ordinal},
-    health::{Reason, Vitals, quorum},
+    health::{Alarm, FaultKind, Reading, Reason, Vitals, quorum},
 };
 
 static NOTHING: Member = Member { pod: None, claim: None, vitals: None, furnished: false };
@@ -53,7 +53,15 @@ impl<'a> Seated<'a> {
 
     /// Its latest probe worked.
     pub fn answers(&self) -> bool {
-        self.vitals.is_some_and(|vitals| vitals.answer().is_some())
+        self.reading().is_some()
+    }
+
+    pub fn reading(&self) -> Option<&'a Reading> {
+        self.vitals?.answer()
+    }
+
+    pub fn failed_with(&self, kind: FaultKind) -> bool {
+        self.vitals.is_some_and(|vitals| vitals.failed_with(kind))
     }
 
     /// It proves quorum now, and is not about to stop.
@@ -132,18 +140,54 @@ impl<'a> View<'a> {
         serving > 0 && (self.electorate() == 1 || serving >= quorum(self.electorate() + 1))
     }
 
-    /// No new client reaches it, and no node drain can take a second member while we take this one.
-    pub fn is_drained(&self, member: &Seated) -> bool {
+    pub fn has_alarm(&self, alarm: Alarm) -> bool {
+        self.serving().filter_map(Seated::reading).any(|reading| reading.alarms.contains(&alarm))
+    }
+
+    /// Every voter serves, Kubernetes agrees, and the membership is at rest.
+    pub fn is_calm(&self) -> bool {
+        let well =
+            |member: &Seated| member.is_serving() && member.pod.is_some_and(|pod| pod.ready) && !member.seat.corrupt;
+        let resting =
+            self.record.pending.is_none() && !self.entries().any(|entry| entry.ordinal.is_none() && !entry.learner);
+        // Two voters have no quorum without either.
+        self.record.is_founded() && resting && self.voters().count() != 2 && self.voters().all(well)
+    }
+
+    /// Among those that need it: the one already drained, else the leader last.
+    pub fn next_to_disturb(&self, needs_it: impl Fn(&Seated) -> bool) -> Option<&Seated<'a>> {
+        let leads = |member: &Seated| self.leader().is_some_and(|leader| leader.ordinal == member.ordinal);
+        self.voters()
+            .filter(|member| needs_it(member))
+            .min_by_key(|member| (self.record.drained() != Some(member.ordinal), leads(member)))
+    }
+
+    /// Whether clients have somewhere else to go.
+    pub fn others_serve(&self, member: &Seated) -> bool {
+        self.serving().any(|other| {
+            other.ordinal != member.ordinal && self.record.drained() != Some(other.ordinal) && !other.seat.corrupt
+        })
+    }
+
+    /// No new client reaches it, and the disruption budget is as the task needs it.
+    pub fn is_drained(&self, member: &Seated, purpose: Purpose) -> bool {
         let budget_holds =
             self.record.min_available(self.wanted.replicas).is_none_or(|least| self.seen.min_available == least);
-        self.record.drained == Some(member.ordinal) && budget_holds && member.pod.is_none_or(|pod| !pod.labels.serving)
+        let unrouted = member.pod.is_none_or(|pod| !pod.labels.serving) || !self.others_serve(member);
+        self.record.task == Some(Task { ordinal: member.ordinal, purpose }) && budget_holds && unrouted
+    }
+
+    /// It is to be replaced: on request, or for a volume that cannot be made to fit the spec.
+    pub fn is_doomed(&self, member: &Seated) -> bool {
+        member.seat.replace
+            || (member.claim.is_some_and(|claim| claim.fit == Fit::Replace) && storage::size_to_keep(self).is_none())
     }
 
     /// Whether a member is missing, or one that is still there is to be replaced.
     pub fn wants_another(&self) -> bool {
         let voters = self.voters().count();
         voters < self.wanted.replicas
-            || (voters == self.wanted.replicas && self.voters().any(|member| member.seat.replace))
+            || (voters == self.wanted.replicas && self.voters().any(|member| self.is_doomed(member)))
     }
 
     /// How long a pending call may still land: its own deadline, and as long again for a proposal in flight.
@@ -154,21 +198,22 @@ impl<'a> View<'a> {
 
     /// A membership call through a member other than `subject`, unless a different one may still land.
     pub fn call(&self, mut record: Record, call: Call, subject: Ordinal, event: Reason) -> Option<Decision> {
-        let other = self.record.pending.is_some_and(|pending| pending.call != call) && Guard::AwaitCall.on();
+        let other = self.record.pending.is_some_and(|pending| pending.call != Some(call)) && Guard::AwaitCall.on();
         if other && self.call_may_land_for().is_some() {
             return None;
         }
         let via = self.leader().into_iter().chain(self.serving()).find(|member| member.ordinal != subject)?.ordinal;
-        record.pending = Some(Pending { call, turn: record.turn });
+        record.pending = Some(Pending { call: Some(call), turn: record.turn });
         Some(Decision::step(record, Some(Act::Call { call, via }), Some(event)))
     }
 }
 
 /// Why Kubernetes' word on a member counts for nothing just now.
 pub(super) fn brake(seen: &Observed, seated: &[Seated]) -> Option<&'static str> {
-    // This one needs no access to Nodes: a witness that calls every working member down is no witness.
+    // This one needs no access to Nodes: the node controller has overruled the kubelet of every working member.
     let mut serving = seated.iter().filter(|member| member.is_serving()).peekable();
-    let discredited = serving.peek().is_some() && serving.all(|member| member.pod.is_some_and(|pod| !pod.ready));
+    let discredited = serving.peek().is_some()
+        && serving.all(|member| member.pod.is_some_and(|pod| !pod.ready && pod.process == Process::Ready));
     let why = seen.brake.or(discredited.then_some("Kubernetes sees none of the working members as ready"));
     why.filter(|_| Guard::Brake.on())
 }

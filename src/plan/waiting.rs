@@ -1,10 +1,10 @@
 //! Says what a cluster that is not whole is waiting for.
 
 use super::{
-    Decision, View,
+    Decision, View, roll,
     view::{Seated, brake},
 };
-use crate::health::quorum;
+use crate::health::{Progress, quorum};
 
 pub(super) fn data_lost(view: &View) -> Option<Decision> {
     let lost: Vec<_> =
@@ -25,11 +25,25 @@ pub(super) fn data_lost(view: &View) -> Option<Decision> {
 
 /// A Pod that cannot start needs a person, unless its member is about to be replaced for it.
 pub(super) fn blocked(view: &View) -> Option<Decision> {
-    let replaceable =
-        |m: &Seated| !m.seat.learner && view.wanted.repair && view.seen.quorum.is_some() && !m.lacks_capacity();
+    let replaceable = |m: &Seated| {
+        !m.seat.learner
+            && !roll::is_failing_change(view, m)
+            && view.wanted.repair
+            && view.seen.quorum.is_some()
+            && !m.lacks_capacity()
+    };
     let stuck = view.seated.iter().filter(|member| !member.answers() && !replaceable(member));
     let (member, why) = stuck.into_iter().find_map(|member| Some((member, member.pod?.blocked.as_ref()?)))?;
     let message = format!("{} cannot start: {}", view.name(member.ordinal), why.message);
+    if roll::is_failing_change(view, member) && (why.lasting || why.reason == "Crashing") {
+        return Some(Decision::stall(
+            "RolloutFailed",
+            format!(
+                "{}. The change goes no further until the spec is mended or taken back.",
+                message.trim_end_matches('.')
+            ),
+        ));
+    }
     Some(if why.lasting { Decision::stall(why.reason, message) } else { Decision::wait(why.reason, message) })
 }
 
@@ -97,4 +111,8 @@ pub(super) fn resizing(view: &View) -> Option<Decision> {
         "AwaitingEndpoint",
         format!("Waiting for Kubernetes to route clients to {}.", view.name(unrouted.ordinal)),
     ))
+}
+
+pub(super) fn rotation(view: &View) -> Option<Decision> {
+    Some(Decision::Hold(Progress::Tending(view.seen.rotating.clone()?), None))
 }

@@ -223,6 +223,12 @@ impl Objects {
         self.change("Deleting", at, Method::DELETE, "", JSON, &options).await
     }
 
+    pub async fn evict<K: Resource<DynamicType = ()>>(&self, pod: &K) -> Result<(), Failure> {
+        let options = json!({"preconditions": {"uid": pod.uid()}});
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name_any()}, "deleteOptions": options});
+        self.change("Evicting", &Address::of(pod), Method::POST, "/eviction", JSON, &eviction).await
+    }
+
     pub async fn remove<K: Resource<DynamicType = ()>>(
         &self,
         object: &K,

@@ -7,8 +7,8 @@ use crate::api::{
 };
 
 impl Renderer<'_> {
-    /// It has no owner, so that nothing but the operator's own decision can delete it.
-    pub fn claim(&self, ordinal: Ordinal) -> Value {
+    /// It has no owner, so that nothing but the operator's own decision can delete it. `size` overrides the spec's.
+    pub fn claim(&self, ordinal: Ordinal, size: Option<u64>) -> Value {
         let storage = &self.cluster.spec.storage;
         json!({
             "apiVersion": "v1",
@@ -17,7 +17,7 @@ impl Renderer<'_> {
             "spec": {
                 "accessModes": ["ReadWriteOnce"],
                 "storageClassName": storage.storage_class_name,
-                "resources": {"requests": {"storage": storage.size}},
+                "resources": {"requests": {"storage": size.map_or(json!(storage.size), |bytes| json!(bytes.to_string()))}},
             },
         })
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Renderer;
 use crate::api::{
-    ClientTls, EtcdClusterSpec,
+    ClientTls, EtcdClusterSpec, Version,
     names::{CLIENT_PORT, METRICS_PORT, Ordinal, PEER_PORT},
 };
 
@@ -17,8 +17,18 @@ const CORRUPTION_CHECKS: [(&str, &str); 2] = [
     ("experimental-compact-hash-check-enabled", "CompactHashCheck"),
 ];
 
+/// Flags that only lost their `experimental-` prefix in 3.6.
+const STABILISED: [&str; 6] = [
+    "corrupt-check-time",
+    "compact-hash-check-time",
+    "watch-progress-notify-interval",
+    "compaction-batch-limit",
+    "warning-apply-duration",
+    "bootstrap-defrag-threshold-megabytes",
+];
+
 /// Leaves room for the write-ahead log, and for the second copy that defragmenting makes. etcd advises 8 GiB at most.
-fn default_quota(volume: u64) -> u64 {
+pub fn default_quota(volume: u64) -> u64 {
     (volume.saturating_sub(512 << 20) / 5 * 2).min(8 << 30)
 }
 
@@ -28,13 +38,14 @@ pub fn quota(spec: &EtcdClusterSpec, volume: u64) -> u64 {
 }
 
 impl Renderer<'_> {
-    pub(super) fn args(&self, ordinal: Ordinal, volume: u64) -> Vec<String> {
+    pub(super) fn args(&self, ordinal: Ordinal, version: Version, volume: u64) -> Vec<String> {
         let spec = &self.cluster.spec;
         let mut flags = spec.config.flags().unwrap_or_default();
-        add_defaults(&mut flags, spec.version.experimental_flags(), volume);
+        flags = flags.into_iter().map(|(flag, value)| (spelled(flag, version), value)).collect();
+        add_defaults(&mut flags, version.experimental_flags(), volume);
 
         let (scheme, host) = (spec.tls.client.scheme(), self.names.member_host(ordinal));
-        let prefix = if spec.version.experimental_flags() { "experimental-" } else { "" };
+        let prefix = if version.experimental_flags() { "experimental-" } else { "" };
         let mut set = |flag: &str, value: String| flags.insert(flag.into(), value);
         set("name", self.names.member(ordinal));
         // A directory of its own: a volume's root may hold lost+found, and is not ours to chmod.
@@ -56,11 +67,21 @@ impl Renderer<'_> {
             set("key-file", format!("{TLS_MOUNT}/server.key"));
         }
         if spec.tls.client == ClientTls::Mutual {
-            set("trusted-ca-file", format!("{TLS_MOUNT}/ca.crt"));
+            set("trusted-ca-file", format!("{TLS_MOUNT}/client-ca.crt"));
             set("client-cert-auth", "true".into());
         }
         // The kubelet would expand $(NAME).
         flags.iter().map(|(flag, value)| format!("--{flag}={}", value.replace('$', "$$"))).collect()
+    }
+}
+
+/// One spec must work on both sides of an upgrade, so a flag is given the spelling that the version knows.
+fn spelled(flag: String, version: Version) -> String {
+    let bare = flag.strip_prefix("experimental-").unwrap_or(&flag);
+    match (STABILISED.contains(&bare), version.experimental_flags()) {
+        (true, true) => format!("experimental-{bare}"),
+        (true, false) => bare.into(),
+        (false, _) => flag,
     }
 }
 

@@ -11,9 +11,9 @@ pub mod secrets;
 mod services;
 
 pub use claim::claim_mark;
-pub use flags::quota;
+pub use flags::{default_quota, quota};
 use kube::{Resource, ResourceExt};
-pub use pod::Boot;
+pub use pod::{Boot, Makings};
 use serde_json::{Value, json};
 
 use crate::api::{

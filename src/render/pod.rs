@@ -1,13 +1,20 @@
 //! A member's Pod: the stock etcd image, alone, fit for the `restricted` Pod Security level.
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    Renderer,
+    Renderer, digest,
     flags::{DATA_MOUNT, TLS_MOUNT},
-    overlay,
+    overlay, secrets,
 };
-use crate::api::names::{self, Names, Ordinal};
+use crate::api::{
+    Quantity, Release,
+    names::{self, Names, Ordinal},
+};
 
 const USER: u32 = 65532;
 
@@ -42,14 +49,41 @@ impl Boot {
     }
 }
 
+/// What a Pod is made from besides the spec.
+pub struct Makings<'a> {
+    pub release: &'a Release,
+    /// The usable size of its volume.
+    pub volume: u64,
+    pub secret: &'a Secret,
+}
+
 fn only(names: &Names, ordinal: Ordinal) -> String {
     format!("{}={}", names.member(ordinal), names.peer_url(ordinal))
 }
 
 impl Renderer<'_> {
-    /// `volume` is the size of the member's claim.
-    pub fn pod(&self, ordinal: Ordinal, boot: &Boot, volume: u64) -> Value {
-        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": self.pod_spec(ordinal, volume)});
+    /// A hash of what the user asked for, and not of the Pod, which webhooks and newer operators render differently.
+    /// Whatever is added here must leave the hash of a spec that does not use it unchanged, or every member restarts.
+    pub fn intent(&self, makings: &Makings) -> String {
+        let spec = &self.cluster.spec;
+        let amounts = |list: &BTreeMap<String, Quantity>| {
+            list.iter().map(|(name, amount)| format!("{name}={}", amount.millis())).collect::<Vec<_>>()
+        };
+        digest(&json!([
+            makings.release.version,
+            makings.release.image,
+            makings.volume,
+            spec.config.flags().ok(),
+            spec.pod_template,
+            spec.tls.client,
+            amounts(&spec.resources.requests),
+            amounts(&spec.resources.limits),
+            self.cluster.annotations().get(names::RESTART_ANNOTATION),
+        ]))
+    }
+
+    pub fn pod(&self, ordinal: Ordinal, boot: &Boot, makings: &Makings) -> Value {
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": self.pod_spec(ordinal, makings)});
         overlay::apply(&mut pod, &self.cluster.spec.pod_template.0);
 
         // Laid on last, so that no template can undo it.
@@ -58,6 +92,14 @@ impl Renderer<'_> {
         ours["metadata"]["labels"][names::VOTER_LABEL] = Value::Null;
         ours["metadata"]["annotations"] = boot.annotations(&self.names, ordinal);
         ours["metadata"]["annotations"][names::REPLACE_ANNOTATION] = Value::Null;
+        for (annotation, value) in [
+            (names::INTENT_ANNOTATION, self.intent(makings)),
+            (names::TRUST_ANNOTATION, secrets::trust(makings.secret)),
+            (names::CERTIFICATES_ANNOTATION, secrets::certificates(makings.secret)),
+            (names::QUOTA_ANNOTATION, super::quota(&self.cluster.spec, makings.volume).to_string()),
+        ] {
+            ours["metadata"]["annotations"][annotation] = value.into();
+        }
         if let Boot::Found(_) = boot {
             ours["spec"] = json!({"readinessGates": [{"conditionType": names::FUSE_GATE}]});
         }
@@ -67,13 +109,13 @@ impl Renderer<'_> {
         pod
     }
 
-    fn pod_spec(&self, ordinal: Ordinal, volume: u64) -> Value {
+    fn pod_spec(&self, ordinal: Ordinal, makings: &Makings) -> Value {
         let apart = |weight: u32, topology: &str| {
             let labels = json!({names::CLUSTER_LABEL: self.names.cluster, names::TOKEN_LABEL: self.token});
             json!({"weight": weight, "podAffinityTerm": {"topologyKey": topology, "labelSelector": {"matchLabels": labels}}})
         };
         json!({
-            "containers": [self.container(ordinal, volume)],
+            "containers": [self.container(ordinal, makings)],
             "volumes": [
                 {"name": "data", "persistentVolumeClaim": {"claimName": self.names.member(ordinal)}},
                 {"name": "tls", "secret": {"secretName": self.names.member_secret(ordinal), "defaultMode": 0o440}},
@@ -92,13 +134,13 @@ impl Renderer<'_> {
         })
     }
 
-    fn container(&self, ordinal: Ordinal, volume: u64) -> Value {
+    fn container(&self, ordinal: Ordinal, makings: &Makings) -> Value {
         let from = |name: &str, annotation: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": format!("metadata.annotations['{annotation}']")}}});
         json!({
             "name": names::CONTAINER,
-            "image": self.image(),
+            "image": self.image(makings.release),
             "command": ["etcd"],
-            "args": self.args(ordinal, volume),
+            "args": self.args(ordinal, makings.release.version, makings.volume),
             "env": [
                 from("ETCD_INITIAL_CLUSTER", names::INITIAL_CLUSTER_ANNOTATION),
                 from("ETCD_INITIAL_CLUSTER_STATE", names::INITIAL_STATE_ANNOTATION),
@@ -120,10 +162,10 @@ impl Renderer<'_> {
         })
     }
 
-    fn image(&self) -> String {
-        let image = self.cluster.spec.image.as_deref().unwrap_or(&self.site.etcd_image);
+    fn image(&self, release: &Release) -> String {
+        let image = release.image.as_deref().unwrap_or(&self.site.etcd_image);
         let pinned = image.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
-        if pinned { image.into() } else { format!("{image}:v{}", self.cluster.spec.version) }
+        if pinned { image.into() } else { format!("{image}:v{}", release.version) }
     }
 
     fn resources(&self) -> Value {

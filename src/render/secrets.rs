@@ -12,13 +12,39 @@ use crate::{
         ClientTls,
         names::{self, Ordinal},
     },
-    pki::{self, Authority, Pair, Subject},
+    pki::{self, Authority, Pair, Subject, keys::Keys},
 };
 
-pub struct Authorities {
-    /// Absent with `tls.client: Plain`.
-    pub client: Option<Authority>,
-    pub peer: Authority,
+pub const KEYS: &str = "keys.json";
+
+pub struct Authorities<'a> {
+    keys: &'a Keys,
+    client: Authority,
+    peer: Authority,
+}
+
+impl<'a> Authorities<'a> {
+    pub fn new(keys: &'a Keys) -> Result<Self, pki::Error> {
+        Ok(Self {
+            keys,
+            client: Authority::load(&keys.client.current.pair)?,
+            peer: Authority::load(&keys.peer.current.pair)?,
+        })
+    }
+}
+
+fn digest_of(secret: &Secret, files: [&str; 2]) -> String {
+    digest(&json!(files.map(|file| String::from_utf8_lossy(key(secret, file).unwrap_or_default()))))
+}
+
+/// Stands for what a member with this Secret trusts, which it reads only at start.
+pub fn trust(member_secret: &Secret) -> String {
+    digest_of(member_secret, ["client-ca.crt", "peer-ca.crt"])
+}
+
+/// Stands for its certificates, which it reads at each handshake.
+pub fn certificates(member_secret: &Secret) -> String {
+    digest_of(member_secret, ["server.crt", "peer.crt"])
 }
 
 /// What a Secret should hold.
@@ -40,37 +66,60 @@ fn secret(metadata: Value, data: BTreeMap<String, ByteString>) -> Value {
 }
 
 impl Renderer<'_> {
-    pub fn authority_secret(&self, name: &str, pair: &Pair) -> Value {
-        let data = [("tls.crt", &pair.certificate), ("tls.key", &pair.key)];
-        secret(self.kept(name), data.map(|(key, text)| (key.into(), ByteString(text.clone().into()))).into())
+    pub fn keys_secret(&self, keys: &Keys) -> Value {
+        secret(self.kept(&self.names.pki()), [(KEYS.into(), ByteString(json!(keys).to_string().into()))].into())
     }
 
-    fn recipe<'a>(&self, name: String, metadata: Value, authorities: &'a Authorities) -> Recipe<'a> {
-        let texts = authorities.client.iter().map(|ca| ("ca.crt", ca.certificate.clone())).collect();
-        Recipe { name, metadata, texts, leaves: Vec::new(), validity: self.cluster.spec.tls.validity.get() }
+    /// The client CA, for tools that issue certificates of their own.
+    pub fn ca_secret(&self, pair: &Pair) -> Value {
+        let data = [("tls.crt", &pair.certificate), ("tls.key", &pair.key)];
+        secret(
+            self.kept(&self.names.client_ca()),
+            data.map(|(key, text)| (key.into(), ByteString(text.clone().into()))).into(),
+        )
+    }
+
+    fn recipe<'a>(&self, name: String, metadata: Value) -> Recipe<'a> {
+        Recipe {
+            name,
+            metadata,
+            texts: BTreeMap::new(),
+            leaves: Vec::new(),
+            validity: self.cluster.spec.tls.validity.get(),
+        }
     }
 
     pub fn member_recipe<'a>(&self, ordinal: Ordinal, authorities: &'a Authorities) -> Recipe<'a> {
         let name = self.names.member_secret(ordinal);
-        let mut recipe = self.recipe(name.clone(), self.of_member(self.owned(&name), ordinal), authorities);
-        recipe.texts.insert("peer-ca.crt", authorities.peer.certificate.clone());
-        let peer = Subject { common_name: None, hosts: vec![self.names.member_host(ordinal)] };
-        recipe.leaves.push(("peer", &authorities.peer, peer));
-        let server = Subject { common_name: None, hosts: self.server_hosts(ordinal) };
-        recipe.leaves.extend(authorities.client.as_ref().map(|ca| ("server", ca, server)));
+        let mut recipe = self.recipe(name.clone(), self.of_member(self.owned(&name), ordinal));
+        // Only the signers themselves: trusting the root above one would admit everyone whom that root has signed.
+        for (file, chain) in [("client-ca.crt", &authorities.keys.client), ("peer-ca.crt", &authorities.keys.peer)] {
+            recipe.texts.insert(file, chain.trusted().into_iter().map(pki::first).collect());
+        }
+        recipe.leaves = vec![
+            ("peer", &authorities.peer, Subject { common_name: None, hosts: vec![self.names.member_host(ordinal)] }),
+            ("server", &authorities.client, Subject { common_name: None, hosts: self.server_hosts(ordinal) }),
+        ];
         recipe
     }
 
-    /// `NAME-client` for applications, and `NAME-root` for administrators and the operator.
+    /// `NAME-client` for applications, and `NAME-root` for administrators and the operator. Both have a certificate
+    /// in Server mode too, so that clients need no change when the mode does.
     pub fn client_recipes<'a>(&self, authorities: &'a Authorities) -> [Recipe<'a>; 2] {
-        let (mode, host) = (self.cluster.spec.tls.client, self.names.host(&self.cluster.service_name()));
+        let (mode, host, keys) =
+            (self.cluster.spec.tls.client, self.names.host(&self.cluster.service_name()), authorities.keys);
         [(self.names.client_secret(), None), (self.names.root_secret(), Some("root"))].map(|(name, common_name)| {
-            let mut recipe = self.recipe(name.clone(), self.owned(&name), authorities);
+            let mut recipe = self.recipe(name.clone(), self.owned(&name));
             recipe.texts.insert("endpoint", format!("{}://{host}:{}", mode.scheme(), names::CLIENT_PORT));
             recipe.texts.insert("host", host.clone());
             recipe.texts.insert("port", names::CLIENT_PORT.to_string());
-            let ca = authorities.client.as_ref().filter(|_| mode == ClientTls::Mutual);
-            recipe.leaves.extend(ca.map(|ca| ("tls", ca, Subject { common_name, hosts: Vec::new() })));
+            if mode != ClientTls::Plain {
+                recipe.texts.insert("ca.crt", keys.client.trusted().concat());
+                recipe.leaves.push(("tls", &authorities.client, Subject { common_name, hosts: Vec::new() }));
+            }
+            if !keys.password.is_empty() {
+                recipe.texts.extend([("username", "root".into()), ("password", keys.password.clone())]);
+            }
             recipe
         })
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     etcd::{Entry, Life},
     model::Model,
+    operator::STRANGER,
 };
 
 /// Nobody can answer for what changed this shortly before a call was sent: the checks themselves take this long.
@@ -18,10 +19,13 @@ pub struct Checker {
     /// Clients could write.
     pub opened: bool,
     pub last_fault: u64,
+    pub last_eviction: u64,
     pub removals: usize,
+    /// The members that the operator restarted while they were well, each with the template that it was for.
+    pub restarts: Vec<(u32, u32)>,
     pub asked_to_replace: BTreeSet<u32>,
     /// Each size that was wanted, and when it last was.
-    wanted: BTreeMap<usize, u64>,
+    pub wanted: BTreeMap<usize, u64>,
     last_well: BTreeMap<u32, u64>,
     well_since: BTreeMap<u32, u64>,
     last_unready: BTreeMap<u32, u64>,
@@ -50,7 +54,11 @@ impl Model {
     /// `unseen` are the members that the operator is cut off from.
     pub fn bear_witness(&mut self, unseen: impl Fn(u32) -> bool) {
         let (now, quorum) = (self.now, self.has_quorum());
-        let well = |entry: &Entry| (entry.place, self.life(entry) == Life::Up && quorum && !unseen(entry.place));
+        let busy =
+            |entry: &Entry| self.containers.get(&entry.place).is_some_and(|container| container.busy_until > now);
+        let well = |entry: &Entry| {
+            (entry.place, self.life(entry) == Life::Up && quorum && !unseen(entry.place) && !busy(entry))
+        };
         let well: Vec<_> = self.etcd.entries.iter().map(well).collect();
         let checker = &mut self.checker;
         checker.opened |= self.api.fixtures.client_port || self.api.pods.values().any(|pod| pod.labels.serving);
@@ -94,21 +102,35 @@ impl Model {
         let agreed = checker.last_unready.get(&place).is_some_and(|last| last + BLIND_SPOT >= sent);
         let fault = if surplus {
             None
-        } else if self.etcd.entries.iter().any(|entry| entry.learner) {
+        } else if self.etcd.entries.iter().any(|entry| entry.learner && entry.place != STRANGER) {
             Some("while an earlier replacement was still a learner")
         } else if checker.last_node_ready + NOTICED < sent {
             Some("while no node was Ready")
-        } else if !had_data || checker.asked_to_replace.contains(&place) {
+        } else if !had_data || checker.asked_to_replace.contains(&place) || self.diverged.contains(&place) {
             None
+        } else if self.api.template % 2 == 1
+            && checker.restarts.contains(&(place, self.api.template))
+            && checker.last_fault + NOTICED < sent
+        {
+            Some("for failing on a spec that no member can run with")
         } else if !waited {
             Some("before it had been down for repair.after beside a quorum")
         } else {
             (!agreed).then_some("though its Pod was ready")
         };
         self.checker.removals += 1;
+        self.diverged.remove(&place);
         if let Some(fault) = fault {
             self.checker.fail(format!("member {place} was removed {fault}"));
         }
+    }
+
+    pub fn judge_restart(&mut self, place: u32) {
+        let another_down = self.etcd.voters().any(|voter| voter.place != place && self.life(voter) != Life::Up);
+        if another_down && self.checker.last_fault.max(self.checker.last_eviction) + BLIND_SPOT < self.now {
+            self.checker.fail(format!("member {place} was restarted while another was down"));
+        }
+        self.checker.restarts.push((place, self.api.template));
     }
 
     pub fn judge_claim_deletion(&mut self, place: u32) {
@@ -138,17 +160,19 @@ impl Model {
             self.api.claims.get(&voter.place).and_then(|claim| claim.node).is_none_or(|node| !self.nodes[node].off)
         };
         let intact = self.etcd.voters().filter(|voter| on(voter) && self.has_data(voter)).count();
-        intact > self.etcd.voters().count() / 2
+        // Two members that disagree have no majority to say which is right.
+        let outvoted =
+            self.etcd.voters().count() > 2 || !self.etcd.voters().any(|voter| self.diverged.contains(&voter.place));
+        intact > self.etcd.voters().count() / 2 && outvoted
     }
 
     /// What still differs from a whole cluster of the wanted size with nothing left over.
     pub fn unsettled(&self) -> Option<&'static str> {
         let (api, size) = (&self.api, self.api.wanted.replicas);
         let serves = |entry: &Entry| {
-            let routed = api
-                .pods
-                .get(&entry.place)
-                .is_some_and(|pod| pod.ready && pod.labels.serving && pod.labels.voter && !pod.replace);
+            let routed = api.pods.get(&entry.place).is_some_and(|pod| {
+                pod.ready && pod.labels.serving && pod.labels.voter && !pod.replace && pod.template == api.template
+            });
             !entry.learner && self.life(entry) == Life::Up && routed
         };
         [
@@ -157,6 +181,11 @@ impl Model {
             (
                 api.pods.len() == size && api.claims.len() == size && api.fixtures.members.len() == size,
                 "objects are left over",
+            ),
+            (api.claims.values().all(|claim| claim.class == api.class), "a claim has the wrong class"),
+            (
+                self.etcd.entries.iter().all(|entry| !self.diverged.contains(&entry.place)),
+                "a member holds different data",
             ),
             (api.fixtures.client_port, "clients are not let in"),
         ]

@@ -3,7 +3,7 @@
 use super::{
     Sim,
     etcd::Life,
-    model::{Data, Model, NODES, State},
+    model::{Api, Data, Model, NODES, State},
     operator::STRANGER,
 };
 
@@ -32,6 +32,13 @@ pub enum Fault {
     RestartOperator,
     DeleteRecord,
     Stranger,
+    Change,
+    /// One that no member can run with, until it is taken back.
+    BadChange,
+    ChangeStorage,
+    Hibernate,
+    Fragment,
+    Diverge(usize),
 }
 
 impl Fault {
@@ -67,6 +74,13 @@ impl Fault {
             RestartOperator,
             DeleteRecord,
             Stranger,
+            Change,
+            Change,
+            BadChange,
+            ChangeStorage,
+            Hibernate,
+            Fragment,
+            Diverge(member),
         ];
         faults[rng.usize(..faults.len())]
     }
@@ -91,6 +105,9 @@ impl Sim {
             Fault::SecondOperator => return self.run_operators(if on { 2 } else { 1 }),
             Fault::RestartOperator => return self.restart(0),
             _ => {}
+        }
+        if let Fault::Diverge(_) = fault {
+            self.processes.iter().for_each(|process| process.operator.senses.borrow_mut().woken = true);
         }
         let (model, network) = (&mut *self.model.borrow_mut(), &mut *self.network.borrow_mut());
         let disk = |model: &Model, place| model.api.claims.get(&place).map_or(0, |claim| claim.uid);
@@ -121,7 +138,17 @@ impl Sim {
                 model.etcd = etcd;
             }
             Fault::Stranger => model.etcd.entries.retain(|entry| entry.place != STRANGER),
+            Fault::BadChange => model.edit(|api| api.template = api.template / 2 * 2 + 2 + u32::from(on)),
+            Fault::Hibernate => model.edit(|api| api.wanted.hibernate = on),
             _ if !on => {}
+            Fault::Change => model.edit(|api| api.template += 2),
+            Fault::ChangeStorage => model.edit(|api| api.class += 1),
+            Fault::Fragment => model.fragmented.extend(model.api.pods.keys()),
+            // One at a time, and among enough members to outvote it.
+            Fault::Diverge(at) if model.diverged.is_empty() && model.etcd.voters().count() > 2 => {
+                _ = model.diverged.insert(pick(model, at))
+            }
+            Fault::Diverge(_) => {}
             Fault::Crash(at) => model.stop(pick(model, at)),
             Fault::Wipe(at) => {
                 model.disks.remove(&disk(model, pick(model, at)));
@@ -140,7 +167,8 @@ impl Sim {
                 model.api.pods.entry(pick(model, at)).and_modify(|pod| pod.replace = true);
             }
             Fault::Scale(size) => {
-                (model.api.wanted.replicas, model.api.generation, harms) = (size, model.api.generation + 1, false)
+                model.edit(|api| api.wanted.replicas = size);
+                harms = false;
             }
             Fault::NodeDies(node) => power_off(model, *self.dead.get_or_insert(node)),
             // With no marked claim, the operator rightly waits for a person.
@@ -149,6 +177,7 @@ impl Sim {
                     && model.api.claims.values().any(|claim| claim.mark.is_some() && !claim.terminating) =>
             {
                 model.api.record = None;
+                model.checker.restarts.clear();
             }
             Fault::DeleteRecord | Fault::SecondOperator | Fault::RestartOperator => {}
         }
@@ -159,6 +188,24 @@ impl Sim {
 }
 
 impl Model {
+    fn edit(&mut self, change: impl FnOnce(&mut Api)) {
+        change(&mut self.api);
+        self.api.generation += 1;
+        self.checker.wanted.insert(self.api.wanted.replicas, self.now);
+    }
+
+    pub fn replace_the_restarted(&mut self) {
+        let down: Vec<_> =
+            self.etcd.voters().filter(|voter| self.life(voter) != Life::Up).map(|voter| voter.place).collect();
+        let rolling = |place: &u32| {
+            self.api.record.as_ref().is_some_and(|(record, _)| record.seats.get(place).is_some_and(|seat| seat.rolling))
+        };
+        for place in down.into_iter().filter(rolling).collect::<Vec<_>>() {
+            self.checker.asked_to_replace.insert(place);
+            self.api.pods.entry(place).and_modify(|pod| pod.replace = true);
+        }
+    }
+
     /// A drain evicts whatever the budget lets it, as soon as it does.
     pub fn drain(&mut self) {
         let cordoned =
@@ -174,6 +221,7 @@ impl Model {
         if self.etcd.voters().any(misled) || self.etcd.voters().count() == 1 {
             self.checker.last_fault = self.now;
         }
+        self.checker.last_eviction = self.now;
         self.judged("an eviction", self.now, |model| model.terminate(place));
     }
 }

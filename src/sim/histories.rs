@@ -23,6 +23,16 @@ fn run(seed: u64, narrate: bool) -> (Sim, Result<(), String>) {
             events.extend([(0, background, true), (time + 30_000, background, false)]);
         }
     }
+    // The worst moment for anything to happen is between a call and its effect.
+    let ambush = [
+        Fault::Drain(rng.usize(..4)),
+        Fault::Scale([1, 3, 5][rng.usize(..3)]),
+        Fault::Hang(rng.usize(..7)),
+        Fault::random(&mut rng),
+    ][rng.usize(..4)];
+    if rng.bool() {
+        sim.network.borrow_mut().ambush = Some(ambush);
+    }
     events.sort_by_key(|(time, ..)| *time);
     for (time, fault, on) in events {
         sim.run_for(time.saturating_sub(sim.now()));
@@ -31,6 +41,8 @@ fn run(seed: u64, narrate: bool) -> (Sim, Result<(), String>) {
         }
         sim.inflict(fault, on);
     }
+    sim.network.borrow_mut().ambush = None;
+    sim.inflict(ambush, false);
     {
         // When nobody answers at all, the operator rightly suspects itself and restarts nothing.
         let model = &mut *sim.model.borrow_mut();

@@ -193,3 +193,65 @@ fn a_cache_from_before_a_scale_out_deletes_nothing() {
     let after = &sim.model.borrow().api;
     assert!(after.claims == before.claims && after.pods.keys().eq(before.pods.keys()), "{}", sim.story());
 }
+
+#[test]
+fn a_change_restarts_each_member_once_and_the_leader_last() {
+    let mut sim = Sim::whole(5);
+    let leader = sim.model.borrow().leader.unwrap() as u32 - 1;
+    sim.suffer(&[Fault::Change]);
+    sim.expect_whole(0);
+    let restarts = sim.model.borrow().checker.restarts.clone();
+    assert_eq!((restarts.len(), restarts[4].0), (5, leader));
+}
+
+#[test]
+fn a_sick_member_takes_a_change_first_and_no_healthy_one_until_it_is_back() {
+    let mut sim = Sim::whole(3);
+    sim.suffer(&[Fault::Corrupt(1)]);
+    sim.run_for(10_000);
+    sim.suffer(&[Fault::Change]);
+    sim.run_for(15_000);
+    assert_eq!(sim.model.borrow().api.pods.values().map(|pod| pod.template).collect::<Vec<_>>(), [0, 2, 0]);
+    sim.expect_whole(1);
+}
+
+#[test]
+fn a_bad_change_stops_at_one_member_and_can_be_taken_back() {
+    let mut sim = Sim::whole(5);
+    sim.suffer(&[Fault::BadChange]);
+    sim.expect_held("Rolling", 0);
+    assert_eq!(sim.model.borrow().checker.restarts.len(), 1);
+    sim.inflict(Fault::BadChange, false);
+    sim.expect_whole(0);
+}
+
+#[test]
+fn a_long_defragmentation_is_no_failure_even_to_a_new_operator() {
+    let mut sim = Sim::whole(3);
+    sim.suffer(&[Fault::Fragment]);
+    sim.run_until(|model| model.fragmented.len() == 2);
+    let until = sim.now() + 200_000;
+    sim.model
+        .borrow_mut()
+        .containers
+        .values_mut()
+        .filter(|c| c.busy_until > 0)
+        .for_each(|container| container.busy_until = until);
+    sim.suffer(&[Fault::RestartOperator]);
+    sim.run_for(190_000);
+    assert_eq!(sim.model.borrow().fragmented.len(), 2, "one at a time");
+    sim.run_until(|model| model.fragmented.is_empty());
+    sim.expect_whole(0);
+}
+
+#[test]
+fn a_leader_with_different_data_is_replaced_and_two_that_disagree_are_left_alone() {
+    let mut sim = Sim::whole(3);
+    let leader = sim.model.borrow().leader.unwrap() as usize - 1;
+    sim.suffer(&[Fault::Diverge(leader)]);
+    sim.expect_whole(1);
+    let members = sim.members();
+    sim.model.borrow_mut().diverged.extend(&members[..2]);
+    sim.suffer(&[Fault::Scale(1)]);
+    sim.expect_held("DataDiverged", 1);
+}

@@ -23,6 +23,7 @@ use self::{
     operator::{Network, Operator},
 };
 use crate::{
+    api::Release,
     controller::etcd::pass::{Passed, Passes},
     health::Progress,
     plan::Wanted,
@@ -55,7 +56,10 @@ impl Sim {
         // Backoff draws its jitter from here.
         fastrand::seed(seed);
         let wanted = Wanted {
-            version: "3.6.18".parse().unwrap(),
+            release: Release { version: "3.6.18".parse().unwrap(), image: None },
+            hibernate: false,
+            volume: 0,
+            room: 0,
             replicas,
             paused: false,
             repair: true,
@@ -112,6 +116,10 @@ impl Sim {
             model.tick();
             model.drain();
             model.bear_witness(|place| network.blind || network.unseen.contains(&place));
+        }
+        let sprung = self.network.borrow_mut().sprung.take();
+        if let Some(fault) = sprung {
+            self.inflict(fault, true);
         }
         self.processes.iter().for_each(|process| process.operator.tick());
     }
@@ -173,6 +181,10 @@ impl Sim {
                 if self.model.borrow().unsettled().is_none() && self.network.borrow().writes == writes {
                     break;
                 }
+            }
+            // A member whose disk or node went just as it was restarted for a change waits for a person.
+            if self.now() + 500_000 > deadline {
+                self.model.borrow_mut().replace_the_restarted();
             }
             if self.now() > deadline {
                 return Err(format!(

@@ -21,6 +21,9 @@ const NODE_GRACE: u64 = 20_000;
 pub struct Api {
     pub generation: u64,
     pub wanted: Wanted,
+    /// Stand for all that goes into a Pod, and into a claim. No member can run with an odd template.
+    pub template: u32,
+    pub class: u32,
     /// With its resourceVersion.
     pub record: Option<(Record, u64)>,
     pub status_has_id: bool,
@@ -54,12 +57,14 @@ pub struct Pod {
     pub ready: bool,
     pub terminating: bool,
     pub replace: bool,
+    pub template: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub uid: u64,
     pub token: String,
+    pub class: u32,
     pub mark: Option<(ClusterId, MemberId)>,
     pub node: Option<usize>,
     pub terminating: bool,
@@ -81,6 +86,8 @@ pub struct Container {
     pub state: State,
     pub not_before: u64,
     pub last_well: u64,
+    /// It is defragmenting: it votes, but answers nobody.
+    pub busy_until: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,6 +112,9 @@ pub struct Model {
     pub containers: BTreeMap<Ordinal, Container>,
     /// By the UID of their claim.
     pub disks: BTreeMap<u64, Data>,
+    /// The members whose databases want defragmenting, and those whose keys differ from the rest.
+    pub fragmented: BTreeSet<Ordinal>,
+    pub diverged: BTreeSet<Ordinal>,
     pub cluster: u64,
     pub etcd: Membership,
     pub leader: Option<u64>,
@@ -126,10 +136,23 @@ impl Model {
         Self {
             now: 0,
             rng: fastrand::Rng::with_seed(seed),
-            api: Api { generation: 1, wanted, record: None, status_has_id: false, pods, claims, fixtures, nodes },
+            api: Api {
+                generation: 1,
+                wanted,
+                template: 0,
+                class: 0,
+                record: None,
+                status_has_id: false,
+                pods,
+                claims,
+                fixtures,
+                nodes,
+            },
             nodes: Default::default(),
             containers: BTreeMap::new(),
             disks: BTreeMap::new(),
+            fragmented: BTreeSet::new(),
+            diverged: BTreeSet::new(),
             cluster: 0,
             etcd: Membership::default(),
             leader: None,
@@ -266,8 +289,14 @@ impl Model {
             (Some(pod), None) if self.api.fixtures.members.contains(&place) => {
                 let Some(claim) = self.api.claims.get(&place) else { return };
                 let state = State::Stopped(Process::Starting);
-                let container =
-                    Container { pod: pod.clone(), disk: claim.uid, state, not_before: self.now + 500, last_well: 0 };
+                let container = Container {
+                    pod: pod.clone(),
+                    disk: claim.uid,
+                    state,
+                    not_before: self.now + 500,
+                    last_well: 0,
+                    busy_until: 0,
+                };
                 self.containers.insert(place, container);
             }
             _ => drop(self.containers.remove(&place)),
@@ -290,6 +319,7 @@ impl Model {
             return;
         }
         let state = match (data, container.pod.boot.clone()) {
+            _ if container.pod.template % 2 == 1 => State::Stopped(Process::Exited),
             (Some(_), _) if is_member => State::Running,
             (Some(_), _) => State::Stopped(Process::Exited),
             (None, Boot::Fused) => State::Stopped(Process::FuseBlown),
@@ -372,7 +402,7 @@ impl Model {
             else {
                 continue;
             };
-            if serving.contains(place) {
+            if serving.contains(place) && container.busy_until < self.now {
                 container.last_well = self.now;
             }
             if self.nodes[node].silent_since.is_none() {

@@ -12,6 +12,7 @@ use std::{
 
 use super::{
     etcd::{self, Life, Refusal},
+    faults::Fault,
     model::{self, Api, Fixtures, Model, State},
 };
 use crate::{
@@ -20,8 +21,11 @@ use crate::{
         names::{Names, Ordinal},
     },
     controller::etcd::pass::{Sight, World},
-    health::{FaultKind, Reading, Reason, Vitals},
-    plan::{self, Act, Call, Chore, Gate, Observed, Process, Record, guard::Guard},
+    health::{
+        FaultKind, Reading, Reason, Vitals,
+        consistency::{self, Digest, Verdict},
+    },
+    plan::{self, Act, Call, Chore, Fit, Gate, Observed, Process, Record, guard::Guard},
     platform::objects::Failure,
     render::Boot,
 };
@@ -42,6 +46,9 @@ pub struct Network {
     pub writes: usize,
     /// The operator dies right after this write.
     pub crash_after: Option<usize>,
+    /// The next membership call is held up, and this strikes while it is.
+    pub ambush: Option<Fault>,
+    pub sprung: Option<Fault>,
 }
 
 struct Probe {
@@ -60,6 +67,7 @@ pub struct Senses {
     pub woken: bool,
     pub wake_at: u64,
     pub crashed: bool,
+    defragmenting_until: u64,
 }
 
 #[derive(Clone)]
@@ -89,7 +97,7 @@ impl fmt::Debug for Summary<'_> {
                 (seat.learner, "/learner"),
                 (!seat.fused, "/unfused"),
                 (seat.replace, "/replace"),
-                (self.0.drained == Some(*place), "/drained"),
+                (self.0.drained() == Some(*place), "/drained"),
             ];
             write!(
                 f,
@@ -108,8 +116,15 @@ fn lost() -> Failure {
 impl Operator {
     pub fn new(name: char, model: Rc<RefCell<Model>>, network: Rc<RefCell<Network>>) -> Self {
         let cache = model.borrow().api.clone();
-        let senses =
-            Senses { name, cache: cache.clone(), probes: BTreeMap::new(), woken: true, wake_at: 0, crashed: false };
+        let senses = Senses {
+            name,
+            cache: cache.clone(),
+            probes: BTreeMap::new(),
+            woken: true,
+            wake_at: 0,
+            crashed: false,
+            defragmenting_until: 0,
+        };
         Self {
             model,
             network,
@@ -131,6 +146,7 @@ impl Operator {
             (senses.cache, senses.woken) = (model.api.clone(), true);
         }
         let senses = &mut *senses;
+        senses.woken |= (senses.defragmenting_until..senses.defragmenting_until + super::TICK).contains(&model.now);
         for (place, probe) in &mut senses.probes {
             senses.woken |= self.probe(&model, *place, probe, false);
         }
@@ -156,6 +172,7 @@ impl Operator {
                 1500..5000 => return probe.vitals.state() == MemberState::Healthy && probe.vitals.mark_overdue(),
                 _ => FaultKind::Timeout,
             },
+            (Some(_), _) if container.is_some_and(|container| container.busy_until > model.now) => FaultKind::Busy,
             (None, _) => FaultKind::Refused,
             (_, None) => FaultKind::NoLeader,
             (Some(entry), Some(leader)) => {
@@ -172,7 +189,13 @@ impl Operator {
                 let entries =
                     kept.map_or_else(|| model.etcd.entries.iter().map(listed).collect(), |(_, known)| known.entries);
                 (probe.quorum, probe.waiting) = (Some((model.now, plan::Quorum { cluster, leader, entries })), false);
-                let reading = Reading { cluster, leader, learner: entry.learner, ..Reading::of(entry.id) };
+                let reading = Reading {
+                    cluster,
+                    leader,
+                    learner: entry.learner,
+                    db_size: u64::from(model.fragmented.contains(&place)) << 30,
+                    ..Reading::of(entry.id)
+                };
                 return probe.vitals.succeed(reading, began, Duration::ZERO) || changed;
             }
         };
@@ -283,12 +306,18 @@ impl Operator {
                 finished: false,
                 blocked: None,
                 replace: pod.replace,
+                outdated: pod.template != api.template,
+                distrusts: false,
+                unprompted: false,
+                quota: 8 << 30,
             });
             let claim = api.claims.get(place).map(|c| plan::Claim {
                 token: c.token.clone(),
                 mark: c.mark,
                 bound: c.node.is_some(),
                 terminating: c.terminating,
+                size: 0,
+                fit: if c.class == api.class { Fit::Fits } else { Fit::Replace },
             });
             let vitals = senses.probes.get(place).map(|probe| probe.vitals.clone());
             (*place, plan::Member { pod, claim, vitals, furnished: api.fixtures.members.contains(place) })
@@ -298,6 +327,7 @@ impl Operator {
             .values()
             .filter(|probe| probe.vitals.proof().is_some())
             .filter_map(|probe| probe.quorum.as_ref());
+        let spare_token = self.model.borrow_mut().serial().to_string();
         Observed {
             names: Names { namespace: "n".into(), cluster: "m".into() },
             wanted: api.wanted.clone(),
@@ -313,9 +343,53 @@ impl Operator {
             brake: senses.cache.nodes.iter().all(|node| node.lost).then_some("no node is Ready"),
             fixtures_due: fixtures(api).is_some_and(|wanted| wanted != api.fixtures),
             min_available: api.fixtures.min_available,
+            auth: plan::Auth::Settled,
+            rotating: None,
+            defragmenting: senses.defragmenting_until > self.model.borrow().now,
+            audit: self.audit(&senses),
             taken: Vec::new(),
-            spare_token: self.model.borrow_mut().serial().to_string(),
+            spare_token,
         }
+    }
+
+    fn audit(&self, senses: &Senses) -> Option<Verdict> {
+        let model = self.model.borrow();
+        let seats = &self.seen.record.as_ref()?.0.seats;
+        let unflagged = |voter: &&etcd::Entry| seats.get(&voter.place).is_none_or(|seat| !seat.corrupt);
+        let digest = |voter: &etcd::Entry| {
+            senses.probes.get(&voter.place)?.vitals.proof()?;
+            let hash = if model.diverged.contains(&voter.place) { voter.place + 1 } else { 0 };
+            Some((MemberId(voter.id), Digest::Of { hash, compacted: 0 }))
+        };
+        consistency::verdict(
+            &model
+                .etcd
+                .voters()
+                .filter(unflagged)
+                .map(digest)
+                .collect::<Option<Vec<_>>>()
+                .filter(|_| !model.diverged.is_empty())?,
+        )
+    }
+
+    fn evict(&self, model: &mut Model, place: Ordinal) -> Result<(), Failure> {
+        self.pod(model, place)?;
+        if !model.may_evict(place) {
+            return Err(Failure::NotYet(Reason::new("AwaitingBudget", "")));
+        }
+        model.judge_restart(place);
+        model.terminate(place);
+        Ok(())
+    }
+
+    fn defragment(&self, place: Ordinal) {
+        let model = &mut *self.model.borrow_mut();
+        let until = model.now + model.rng.u64(1000..90_000);
+        model.note(|| format!("{place} defragments until {}", until / 1000));
+        model.fragmented.remove(&place);
+        model.containers.entry(place).and_modify(|container| container.busy_until = until);
+        let mut senses = self.senses.borrow_mut();
+        senses.defragmenting_until = until;
     }
 
     /// The Pod of the latest look, if it is still there.
@@ -353,10 +427,11 @@ impl Operator {
         let (record, _) = self.seen.record.as_ref().ok_or(Failure::Stale)?;
         match chore.clone() {
             Chore::Furnish => model.api.fixtures = fixtures(&self.seen).ok_or(Failure::Stale)?,
-            Chore::CreateClaim(place) if !model.api.claims.contains_key(&place) => {
+            Chore::CreateClaim(place, _) if !model.api.claims.contains_key(&place) => {
                 let claim = model::Claim {
                     uid: model.serial(),
                     token: record.token.clone(),
+                    class: self.seen.class,
                     mark: None,
                     node: None,
                     terminating: false,
@@ -376,10 +451,11 @@ impl Operator {
                     ready: false,
                     terminating: false,
                     replace: false,
+                    template: self.seen.template,
                 };
                 model.api.pods.insert(place, pod);
             }
-            Chore::CreateClaim(_) | Chore::CreatePod(..) => return Err(Failure::Stale),
+            Chore::CreateClaim(..) | Chore::CreatePod(..) => return Err(Failure::Stale),
             Chore::MarkClaim(place) => self.claim(model, place)?.mark = record.cluster_id.zip(record.seats[&place].id),
             Chore::DeleteClaim(place) => self.delete_claim(model, place)?,
             Chore::SetBoot(place, boot) => {
@@ -391,7 +467,14 @@ impl Operator {
             }
             Chore::PassGate(place) => self.pod(model, place)?.gate = Gate::Passed,
             Chore::Label(place, labels) => self.pod(model, place)?.labels = labels,
-            Chore::DeletePod(place) => self.delete_pod(model, place)?,
+            Chore::GrowClaim(_) | Chore::Prompt(_) => unreachable!("the model never calls for {chore:?}"),
+            Chore::DeletePod(place) => {
+                model.checker.last_fault = model.now;
+                if !self.seen.wanted.hibernate {
+                    model.checker.fail("a running Pod was deleted");
+                }
+                self.delete_pod(model, place)?;
+            }
             Chore::PurgePod(place) => {
                 self.delete_pod(model, place)?;
                 if model.checker.opened && model.entry(place).is_some_and(|entry| !entry.learner) {
@@ -404,7 +487,12 @@ impl Operator {
     }
 
     async fn call(&self, call: Call, via: Ordinal) -> Result<(), Failure> {
-        let goes_wrong = self.travel().await;
+        let mut goes_wrong = self.travel().await;
+        if self.model.borrow_mut().rng.bool() {
+            let mut network = self.network.borrow_mut();
+            network.sprung = network.ambush.take();
+            goes_wrong |= network.sprung.is_some();
+        }
         let sent = self.model.borrow().now;
         let reaches = {
             let (model, network) = (self.model.borrow(), self.network.borrow());
@@ -511,6 +599,14 @@ impl World for Operator {
                 self.request(act, hand_over).await
             }
             Act::Kill(place) => self.request(act, |model| self.delete_pod(model, place)).await,
+            Act::Evict(place) => self.request(act, |model| self.evict(model, place)).await,
+            Act::Defragment(place) => {
+                self.defragment(place);
+                Ok(())
+            }
+            Act::Downgrade { .. } | Act::Compact { .. } | Act::Disarm { .. } | Act::SetAuth { .. } => {
+                unreachable!("the model never calls for {act:?}")
+            }
             Act::DeleteClaim(place) => self.request(act, |model| self.delete_claim(model, place)).await,
         }
     }

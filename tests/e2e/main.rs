@@ -3,12 +3,17 @@
 //! Most tests have a namespace and an operator of their own, and run side by side. Those under `whole_lab` disturb
 //! nodes or install for all namespaces, so they run alone; their name sorts them last.
 
+mod day_two;
 mod external;
 mod footing;
 mod founding;
+mod gateway;
 mod harness;
 mod health;
 mod membership;
 mod pd;
+mod publishing;
 mod refusals;
+mod security;
+mod space;
 mod whole_lab;

@@ -57,18 +57,13 @@ fn apply_names_the_field_and_the_mend() {
 #[test]
 fn an_edit_that_cannot_take_effect_is_refused() {
     let namespace = Namespace::with("edits", "replicaCount=0");
-    let cluster = namespace
-        .cluster("demo", json!({"config": {"log-level": "info"}, "podTemplate": {"spec": {"priorityClassName": "a"}}}));
+    let cluster = namespace.cluster("demo", json!({"version": "3.5.20"}));
     assert_eq!(cluster.status(), json!({"observedGeneration": -1}));
-    for (edit, field) in [
-        (json!({"version": "3.6.18"}), "version"),
-        (json!({"config": {"log-level": "warn"}}), "config"),
-        (json!({"podTemplate": {"spec": {"priorityClassName": "b"}}}), "podTemplate"),
-        (json!({"storage": {"size": "9Gi"}}), "size"),
-        (json!({"tls": {"client": "Plain"}}), "tls"),
-    ] {
-        assert!(cluster.try_edit(edit).unwrap_err().contains(&format!("{field} cannot be changed")), "{field}");
-    }
+    let refusal = |edit| cluster.try_edit(edit).unwrap_err();
+    assert!(refusal(json!({"tls": {"client": "Plain"}})).contains("one scheme on a port"));
+    assert!(refusal(json!({"version": "3.6.18"})).contains("go through 3.5.32"));
+    cluster.edit(json!({"version": "v3.5.37"}));
+    assert!(refusal(json!({"version": "3.7.5"})).contains("cannot skip a minor version; go through 3.6.11"));
     let scale = attempt(&mut command(&format!("kubectl -n {} scale etcd/demo --replicas 4", namespace.name)), "");
     assert!(scale.unwrap_err().contains("1, 3, 5 or 7"));
     assert!(namespace.kubectl("explain etcdcluster.spec.storage.whenDeleted").contains("takes them back"));

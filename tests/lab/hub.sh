@@ -52,15 +52,18 @@ EOT
   coredns -conf "$LAB/hub/Corefile" &>"$LAB/hub/coredns.log" &
 }
 
+# volumes N: adds N local volumes a node. A class named by LAB_CLASS is not the default, and cannot grow.
 cmd_volumes() {
+  local class=${LAB_CLASS:-local} default=true
+  [[ $class == local ]] || default=false
   {
-    echo '{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "local", "annotations":
-      {"storageclass.kubernetes.io/is-default-class": "true"}}, "provisioner": "kubernetes.io/no-provisioner",
-      "volumeBindingMode": "WaitForFirstConsumer", "allowVolumeExpansion": true}'
+    echo '{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "'"$class"'", "annotations":
+      {"storageclass.kubernetes.io/is-default-class": "'$default'"}}, "provisioner": "kubernetes.io/no-provisioner",
+      "volumeBindingMode": "WaitForFirstConsumer", "allowVolumeExpansion": '$default'}'
     for n in $(nodes); do for _ in $(seq "$1"); do
       mkdir -p "$LAB/volumes"; dir=$(mktemp -d "$LAB/volumes/n$n-XXXXXXXX"); name=${dir##*/}
       echo '{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "'"${name,,}"'"}, "spec":
-        {"storageClassName": "local", "capacity": {"storage": "64Gi"}, "accessModes": ["ReadWriteOnce"],
+        {"storageClassName": "'"$class"'", "capacity": {"storage": "64Gi"}, "accessModes": ["ReadWriteOnce"],
         "local": {"path": "'"$dir"'"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions":
         [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["n'"$n"'"]}]}]}}}}'
     done; done

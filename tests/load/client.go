@@ -22,6 +22,7 @@ func connect() *clientv3.Client {
 		}
 		config.TLS = tls
 	}
+	config.Username, config.Password, _ = strings.Cut(os.Getenv("ETCDCTL_USER"), ":")
 	client, err := clientv3.New(config)
 	if err != nil {
 		log.Fatal(err)

@@ -54,7 +54,7 @@ async fn fault(protocol: Protocol, script: Script) -> Fault {
     let health = HealthSpec { timeout: "2s".to_owned().try_into().unwrap(), ..HealthSpec::default() };
     let route = Route { endpoint, server_name: None, search: None };
     let target = Target { name: "member".into(), route, expect: Expect::default(), managed: None };
-    monitor.aim(&Settings { protocol, health, credentials: Arc::new(Credentials::NONE) }, vec![target]);
+    monitor.aim(&Settings { protocol, health, credentials: Arc::new(Credentials::none()) }, vec![target]);
     changed.notified().await;
     let fault = monitor.board().findings()[0].1.fault().expect("it passed for a member").clone();
     assert!(!fault.detail.contains("SECRET"), "{fault}");

@@ -9,9 +9,8 @@ use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::{
-    Live,
+    Live, certificates,
     pass::{Sight, World},
-    pods,
     snapshot::STATE_KEY,
 };
 use crate::{
@@ -19,22 +18,19 @@ use crate::{
         EtcdCluster,
         names::{self, Ordinal},
     },
+    client::etcd::Etcd,
     controller::driver::Kind,
     health::{Fault, FaultKind, Reason},
     plan::{Act, Call, Chore, Observed, Record},
-    platform::drift::worst,
+    platform::drift::{Change, worst},
     platform::objects::{Address, Failure},
-    render::{self, Renderer},
+    render::{self, secrets},
 };
 
 /// A hung process will not use its usual thirty seconds.
 const KILL_GRACE: Duration = Duration::from_secs(2);
 
 impl Live<'_> {
-    fn render(&self) -> Renderer<'_> {
-        Renderer::new(self.cluster, &self.scope.site, self.record.as_ref().map_or("", |record| &record.token))
-    }
-
     fn pod(&self, ordinal: Ordinal) -> Result<&Pod, Failure> {
         self.snapshot.pods.get(&self.cluster.names().member(ordinal)).map(AsRef::as_ref).ok_or(Failure::Stale)
     }
@@ -45,28 +41,70 @@ impl Live<'_> {
 
     async fn furnish(&self) -> Result<(), Failure> {
         let outcomes = join_all(self.fixtures.changes.iter().map(|change| change.make(&self.scope.objects))).await;
+        if let Some(news) = self.fixtures.news.as_ref().filter(|_| outcomes.iter().all(Result::is_ok)) {
+            self.announce(news).await;
+        }
         worst(self.fixtures.trouble.clone().map(Err).into_iter().chain(outcomes))
     }
 
+    /// Calls etcd through a member, under the retry policy.
+    async fn ask<F: Future<Output = Result<(), Fault>>>(
+        &self,
+        doing: &str,
+        via: Ordinal,
+        call: impl Fn(Etcd) -> F,
+    ) -> Result<(), Failure> {
+        let via = self.cluster.names().member(via);
+        async { self.memory.monitor.caller(&via)?.call(call).await }.await.map_err(|fault| declined(doing, &via, fault))
+    }
+
     async fn call(&self, call: Call, via: Ordinal) -> Result<(), Failure> {
-        let names = &self.cluster.names();
-        let call_it = |etcd: crate::client::etcd::Etcd| async move {
-            match call {
-                Call::AddLearner(ordinal) => etcd.add_learner(&names.peer_url(ordinal)).await,
-                Call::Promote(id) => etcd.promote(id).await,
-                Call::Remove(id) => etcd.remove(id).await,
+        match call {
+            Call::AddLearner(ordinal) => {
+                let (names, url) = (self.cluster.names(), &self.cluster.names().peer_url(ordinal));
+                self.ask(&format!("Adding {} as a learner", names.member(ordinal)), via, |etcd| async move {
+                    etcd.add_learner(url).await
+                })
+                .await
             }
-        };
-        let doing = match call {
-            Call::AddLearner(ordinal) => format!("Adding {} as a learner", names.member(ordinal)),
-            Call::Promote(id) => format!("Promoting the learner {id}"),
-            Call::Remove(id) => format!("Removing the member {id}"),
-        };
-        self.memory
-            .monitor
-            .call(&names.member(via), call_it)
-            .await
-            .map_err(|fault| declined(&doing, &names.member(via), fault))
+            Call::Promote(id) => {
+                self.ask(&format!("Promoting the learner {id}"), via, |etcd| async move { etcd.promote(id).await })
+                    .await
+            }
+            Call::Remove(id) => {
+                self.ask(&format!("Removing the member {id}"), via, |etcd| async move { etcd.remove(id).await }).await
+            }
+        }
+    }
+
+    /// Whether a class allows it is known only to the API server, so a refusal is noted on the claim.
+    async fn grow(&self, claim: &PersistentVolumeClaim) -> Result<(), Failure> {
+        let (size, objects) = (&self.cluster.spec.storage.size, &self.scope.objects);
+        let patch = json!({"metadata": {"uid": claim.uid()}, "spec": {"resources": {"requests": {"storage": size}}}});
+        match objects.patch(&Address::of(claim), &patch).await {
+            Err(Failure::Lasting(why)) if why.message.contains("resize") => {
+                objects
+                    .patch_metadata(
+                        claim,
+                        json!({"annotations": {names::CANNOT_GROW_ANNOTATION: size.bytes().to_string()}}),
+                    )
+                    .await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The new password was stored beside the old before this, and takes its place after.
+    async fn set_auth(&self, via: Ordinal) -> Result<(), Failure> {
+        let secret = self.snapshot.secrets.get(&self.cluster.names().pki()).ok_or(Failure::Stale)?;
+        let mut keys = certificates::read_keys(secret)?;
+        keys.password = keys.next_password.take().ok_or(Failure::Stale)?;
+        let password = &keys.password;
+        for step in 0..Etcd::AUTH_STEPS {
+            self.ask("Setting up auth", via, |etcd| async move { etcd.set_auth(step, password).await }).await?;
+        }
+        let change = Change::between(self.render().keys_secret(&keys), Some(&json!(secret)));
+        change.ok_or(Failure::Stale)?.make(&self.scope.objects).await
     }
 }
 
@@ -100,7 +138,17 @@ impl World for Live<'_> {
         let (objects, render) = (&self.scope.objects, self.render());
         match chore {
             Chore::Furnish => self.furnish().await,
-            Chore::CreateClaim(ordinal) => objects.create(&render.claim(*ordinal)).await,
+            Chore::CreateClaim(ordinal, size) => objects.create(&render.claim(*ordinal, *size)).await,
+            Chore::GrowClaim(ordinal) => self.grow(self.claim(*ordinal)?).await,
+            Chore::Prompt(ordinal) => {
+                let certificates = secrets::certificates(self.makings(*ordinal).ok_or(Failure::Stale)?.secret);
+                objects
+                    .patch_metadata(
+                        self.pod(*ordinal)?,
+                        json!({"annotations": {names::CERTIFICATES_ANNOTATION: certificates}}),
+                    )
+                    .await
+            }
             Chore::MarkClaim(ordinal) => {
                 let ids = self.record.as_ref().and_then(|record| record.cluster_id.zip(record.seats.get(ordinal)?.id));
                 let (cluster, member) = ids.ok_or(Failure::Stale)?;
@@ -110,10 +158,8 @@ impl World for Live<'_> {
             }
             Chore::DeleteClaim(ordinal) => objects.remove(self.claim(*ordinal)?, None).await,
             Chore::CreatePod(ordinal, boot) => {
-                let volume =
-                    pods::requested_size(self.claim(*ordinal)?).unwrap_or(self.cluster.spec.storage.size.bytes());
                 info!(member = render.names.member(*ordinal), "creating its Pod");
-                objects.create(&render.pod(*ordinal, boot, volume)).await
+                objects.create(&render.pod(*ordinal, boot, &self.makings(*ordinal).ok_or(Failure::Stale)?)).await
             }
             Chore::SetBoot(ordinal, boot) => {
                 let pod = self.pod(*ordinal)?;
@@ -152,15 +198,30 @@ impl World for Live<'_> {
     }
 
     async fn act(&self, act: &Act) -> Result<(), Failure> {
-        match act {
-            Act::Call { call, via } => self.call(*call, *via).await,
+        match *act {
+            Act::Call { call, via } => self.call(call, via).await,
             Act::MoveLeader { from, to } => {
-                let from = self.cluster.names().member(*from);
-                let moved = self.memory.monitor.call(&from, |etcd| async move { etcd.move_leader(*to).await }).await;
-                moved.map_err(|fault| declined("Moving the leader", &from, fault))
+                self.ask("Moving the leader", from, |etcd| async move { etcd.move_leader(to).await }).await
             }
-            Act::Kill(ordinal) => self.scope.objects.remove(self.pod(*ordinal)?, Some(KILL_GRACE)).await,
-            Act::DeleteClaim(ordinal) => self.scope.objects.remove(self.claim(*ordinal)?, None).await,
+            Act::Kill(ordinal) => self.scope.objects.remove(self.pod(ordinal)?, Some(KILL_GRACE)).await,
+            Act::Evict(ordinal) => self.scope.objects.evict(self.pod(ordinal)?).await,
+            Act::DeleteClaim(ordinal) => self.scope.objects.remove(self.claim(ordinal)?, None).await,
+            Act::Downgrade { via, to } => {
+                self.ask("Downgrading", via, |etcd| async move { etcd.downgrade(to).await }).await
+            }
+            Act::Defragment(ordinal) => {
+                let member =
+                    self.memory.monitor.caller(&self.cluster.names().member(ordinal)).map_err(|_| Failure::Stale)?;
+                self.memory.errands.defragment(member);
+                Ok(())
+            }
+            Act::Compact { via, revision } => {
+                self.ask("Compacting", via, |etcd| async move { etcd.compact(revision).await }).await
+            }
+            Act::Disarm { via, alarm } => {
+                self.ask("Disarming the alarm", via, |etcd| async move { etcd.disarm(alarm).await }).await
+            }
+            Act::SetAuth { via } => self.set_auth(via).await,
         }
     }
 

@@ -28,7 +28,7 @@ async fn delete_data(cluster: &EtcdCluster, scope: &Scope) -> Result<(), Failure
     for claim in snapshot.claims.values() {
         outcomes.push(objects.remove(&**claim, None).await);
     }
-    for secret in [names.client_ca(), names.peer_ca()].iter().filter_map(|name| snapshot.secrets.get(name)) {
+    for secret in [names.client_ca(), names.pki()].iter().filter_map(|name| snapshot.secrets.get(name)) {
         outcomes.push(objects.remove(&**secret, None).await);
     }
     if let Some(state) = &snapshot.state {

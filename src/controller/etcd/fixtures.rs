@@ -1,45 +1,44 @@
 //! The Services, Secrets and disruption budget that a cluster needs, and the changes that would make them so.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, time::Duration};
 
-use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
+use k8s_openapi::{api::core::v1::Service, jiff::Timestamp};
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::snapshot::Snapshot;
+use super::{
+    certificates::{Keyring, Named},
+    snapshot::Snapshot,
+};
 use crate::{
-    api::{ClientTls, names},
+    api::names,
     controller::cache::ByName,
     health::Reason,
-    pki::{Authority, Pair},
-    plan::Record,
-    platform::drift::Change,
-    platform::objects::Failure,
-    render::{
-        Renderer,
-        secrets::{self, Authorities},
-    },
+    plan::{Auth, Record},
+    platform::{drift::Change, objects::Failure},
+    render::Renderer,
 };
 
 #[derive(Default)]
 pub struct Fixtures {
     pub changes: Vec<Change>,
-    /// Why certificates cannot be issued.
+    /// What is wrong with a Secret.
     pub trouble: Option<Failure>,
-    pub next_renewal: Option<Timestamp>,
+    /// To announce once the changes are made.
+    pub news: Option<Reason>,
+    pub rotating: Option<Reason>,
+    pub auth: Auth,
+    pub expiries: Vec<(String, Timestamp)>,
+    /// When time alone will call for a change.
+    pub again: Option<Duration>,
 }
-
-/// The CAs as last seen. Members trust them until they restart, so one that is deleted is put back, not made anew.
-#[derive(Default)]
-pub struct Keyring(BTreeMap<String, Arc<Secret>>);
 
 pub struct Inputs<'a> {
     pub render: &'a Renderer<'a>,
     pub record: &'a Record,
     pub snapshot: &'a Snapshot,
-    /// The user's CA, if the spec names one.
-    pub own_ca: Option<&'a Result<Arc<Secret>, Failure>>,
+    pub named: &'a Named,
     pub now: Timestamp,
 }
 
@@ -57,12 +56,16 @@ impl Fixtures {
         fixtures
     }
 
-    fn want(&mut self, wanted: Value, live: &ByName<impl Serialize>) {
+    pub(super) fn look_again(&mut self, after: Duration) {
+        self.again = self.again.into_iter().chain((!after.is_zero()).then_some(after)).min();
+    }
+
+    pub(super) fn want(&mut self, wanted: Value, live: &ByName<impl Serialize>) {
         let live = wanted["metadata"]["name"].as_str().and_then(|name| live.get(name)).map(|live| json!(live));
         self.changes.extend(Change::between(wanted, live.as_ref()));
     }
 
-    fn discard<K: Serialize + ResourceExt>(&mut self, live: &ByName<K>, unwanted: impl Fn(&K) -> bool) {
+    pub(super) fn discard<K: Serialize + ResourceExt>(&mut self, live: &ByName<K>, unwanted: impl Fn(&K) -> bool) {
         let unwanted = live.values().filter(|object| object.meta().deletion_timestamp.is_none() && unwanted(object));
         self.changes.extend(unwanted.map(|object| Change::Delete(json!(object))));
     }
@@ -80,64 +83,11 @@ impl Fixtures {
             let ordinal = labels.get(names::MEMBER_LABEL).and_then(|member| render.names.ordinal(member));
             ordinal.is_some_and(|ordinal| !record.seats.contains_key(&ordinal))
         };
-        self.discard(&snapshot.services, |service| former(service.labels()));
+        let renamed = |service: &Service| {
+            !service.labels().contains_key(names::MEMBER_LABEL) && service.name_any() != render.cluster.service_name()
+        };
+        let replaced = snapshot.services.contains_key(&render.cluster.service_name());
+        self.discard(&snapshot.services, |service| former(service.labels()) || (replaced && renamed(service)));
         self.discard(&snapshot.secrets, |secret| former(secret.labels()));
     }
-
-    fn certificates(&mut self, inputs: &Inputs, keyring: &mut Keyring) -> Result<(), Failure> {
-        let Inputs { render, record, snapshot, own_ca, now } = inputs;
-        let peer = self.authority(render.names.peer_ca(), inputs, keyring)?;
-        let client = match own_ca {
-            _ if render.cluster.spec.tls.client == ClientTls::Plain => Some(None),
-            Some(secret) => Some(Some(load(&**secret.as_ref().map_err(Clone::clone)?)?)),
-            None => self.authority(render.names.client_ca(), inputs, keyring)?.map(Some),
-        };
-        // Nothing is signed by a CA until that CA is safely stored.
-        let (Some(peer), Some(client)) = (peer, client) else { return Ok(()) };
-        let authorities = Authorities { client, peer };
-        let members = record.seats.keys().map(|ordinal| render.member_recipe(*ordinal, &authorities));
-        for recipe in members.chain(render.client_recipes(&authorities)) {
-            let live = snapshot.secrets.get(&recipe.name).map(Arc::as_ref);
-            self.next_renewal = self.next_renewal.into_iter().chain([recipe.renewal(live)]).min();
-            self.want(recipe.bake(live, *now).map_err(|error| invalid(&recipe.name, &error))?, &snapshot.secrets);
-        }
-        Ok(())
-    }
-
-    fn authority(
-        &mut self,
-        name: String,
-        inputs: &Inputs,
-        keyring: &mut Keyring,
-    ) -> Result<Option<Authority>, Failure> {
-        if let Some(live) = inputs.snapshot.secrets.get(&name) {
-            let authority = load(live)?;
-            keyring.0.insert(name, live.clone());
-            return Ok(Some(authority));
-        }
-        let text = |secret, key| String::from_utf8_lossy(secrets::key(secret, key).unwrap_or_default()).into_owned();
-        let pair = match keyring.0.get(&name) {
-            Some(known) => Pair { certificate: text(known, "tls.crt"), key: text(known, "tls.key") },
-            None if inputs.snapshot.pods.is_empty() => {
-                Authority::generate(&name, inputs.now).map_err(|error| invalid(&name, &error))?
-            }
-            None => {
-                let message = format!(
-                    "Secret {name} is gone, and running members trust only the CA that it held. Restore it; or set spec.paused, delete every member's Pod and unset it, to have a new CA made."
-                );
-                return Err(Failure::Lasting(Reason::new("AuthorityLost", message)));
-            }
-        };
-        self.changes.push(Change::Create(inputs.render.authority_secret(&name, &pair)));
-        Ok(None)
-    }
-}
-
-fn load(secret: &Secret) -> Result<Authority, Failure> {
-    let key = |name| secrets::key(secret, name).unwrap_or_default();
-    Authority::load(key("tls.crt"), key("tls.key")).map_err(|error| invalid(&secret.name_any(), &error))
-}
-
-fn invalid(name: &str, error: &crate::pki::Error) -> Failure {
-    Failure::Lasting(Reason::new("SecretInvalid", format!("Secret {name} cannot be used: {error}.")))
 }

@@ -1,7 +1,10 @@
 //! Reconciles an EtcdCluster: observe, plan, act, report.
 
 mod act;
+mod certificates;
+mod claims;
 mod deletion;
+mod errands;
 mod fixtures;
 mod observe;
 pub mod pass;
@@ -21,7 +24,9 @@ use k8s_openapi::{
 };
 
 use self::{
-    fixtures::{Fixtures, Keyring},
+    certificates::{Keyring, Named},
+    errands::Errands,
+    fixtures::Fixtures,
     pass::{Passed, Passes, Sight},
     snapshot::Snapshot,
 };
@@ -38,6 +43,7 @@ use crate::{
     client::Credentials,
     health::{Progress, Reason, Report},
     monitor::{Monitor, Wake},
+    pki::Pair,
     plan::Record,
     platform::{lock, objects::Failure},
     render,
@@ -47,9 +53,10 @@ pub struct Memory {
     senses: Senses,
     passes: Passes,
     wake: Wake,
-    own_ca: Reference<Secret>,
-    /// The spec's generation and the user's CA, as of the last pass.
-    inputs: (Option<i64>, Option<String>),
+    own_ca: Reference<Pair>,
+    password: Reference<Secret>,
+    /// The spec's generation and the versions of the Secrets that it names, as of the last pass.
+    inputs: (Option<i64>, [Option<String>; 2]),
     finalizer: Finalizer,
     publishing: Publishing,
     gauges: Arc<Mutex<Gauges>>,
@@ -60,11 +67,15 @@ pub struct Memory {
 /// What looking needs to keep between passes.
 struct Senses {
     monitor: Monitor,
-    credentials: Option<(Arc<Secret>, Arc<Credentials>)>,
+    credentials: Option<Access>,
+    errands: Errands,
     keyring: Keyring,
     /// The events of each pending Pod and its claim, and when they were read.
     explanations: BTreeMap<String, (Vec<Event>, Instant)>,
 }
+
+/// Credentials, after the Secret and the logins that they were made from.
+type Access = (Arc<Secret>, Vec<(String, String)>, Arc<Credentials>);
 
 /// The real world, for one pass.
 struct Live<'a> {
@@ -72,7 +83,7 @@ struct Live<'a> {
     scope: &'a Scope,
     memory: &'a mut Senses,
     founded_before: bool,
-    own_ca: Option<Result<Arc<Secret>, Failure>>,
+    named: Named,
     snapshot: Snapshot,
     record: Option<Record>,
     fixtures: Fixtures,
@@ -91,12 +102,19 @@ impl Kind for EtcdCluster {
         let monitor = Monitor::new(tracing::Span::current(), wake.clone());
         Memory {
             gauges: scope.metrics.enrol(self, monitor.board().clone()),
-            senses: Senses { monitor, credentials: None, keyring: Keyring::default(), explanations: BTreeMap::new() },
+            senses: Senses {
+                monitor,
+                credentials: None,
+                errands: Errands::new(wake.clone()),
+                keyring: Keyring::default(),
+                explanations: BTreeMap::new(),
+            },
             passes: Passes::default(),
             publishing: Publishing::new(scope, wake.clone(), self.status.as_ref()),
             wake,
             own_ca: Reference::default(),
-            inputs: (None, None),
+            password: Reference::default(),
+            inputs: Default::default(),
             finalizer: Finalizer::new(deletion::FINALIZER),
             warm: false,
         }
@@ -136,16 +154,16 @@ impl EtcdCluster {
     async fn pass(&self, memory: &mut Memory, before: &ClusterStatus, scope: &Scope) -> Result<Passed, Failure> {
         let names = self.names();
         let snapshot = Snapshot::cached(scope, &names).ok_or(Failure::Stale)?;
-        let own_ca = match &self.spec.tls.ca_secret {
-            Some(name) => Some(
-                memory.own_ca.read(scope, &memory.wake, (&names.namespace, name), |secret| Ok(secret.clone())).await,
-            ),
-            None => None,
-        };
-        let inputs = (
-            self.metadata.generation,
-            own_ca.iter().flatten().find_map(|secret| secret.metadata.resource_version.clone()),
-        );
+        let mut named = Named::default();
+        if let Some(name) = &self.spec.tls.ca_secret {
+            named.ca =
+                Some(memory.own_ca.read(scope, &memory.wake, (&names.namespace, name), certificates::read_ca).await);
+        }
+        if let Some(auth) = &self.spec.auth {
+            let name = (names.namespace.as_str(), auth.root_password_secret.name.as_str());
+            named.password = Some(memory.password.read(scope, &memory.wake, name, |secret| Ok(secret.clone())).await);
+        }
+        let inputs = (self.metadata.generation, [memory.own_ca.version(), memory.password.version()]);
         if std::mem::replace(&mut memory.inputs, inputs) != memory.inputs {
             memory.passes.forgive();
         }
@@ -154,7 +172,7 @@ impl EtcdCluster {
             scope,
             memory: &mut memory.senses,
             founded_before: before.cluster_id.is_some(),
-            own_ca,
+            named,
             snapshot,
             record: None,
             fixtures: Fixtures::default(),
@@ -165,8 +183,10 @@ impl EtcdCluster {
         }
         let pending = live.explain_pending_pods().await;
         let mut passed = memory.passes.run(&mut live).await?;
-        let renewal = live.fixtures.next_renewal.and_then(|at| at.duration_since(Timestamp::now()).try_into().ok());
-        passed.again = [passed.again, pending, renewal].into_iter().flatten().min();
+        let confirming = live.confirm_certificates().await;
+        let auditing = live.memory.errands.audit(&passed.seen, &live.memory.monitor);
+        passed.again = [passed.again, pending, live.fixtures.again, confirming, auditing].into_iter().flatten().min();
+        lock(&memory.gauges).expiries = live.fixtures.expiries;
         Ok(passed)
     }
 }

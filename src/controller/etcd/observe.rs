@@ -6,11 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::{Event, Pod},
+    jiff::Timestamp,
+};
 use kube::{ResourceExt, api::ListParams};
 
 use super::{
-    Live,
+    Live, certificates, claims,
     fixtures::{Fixtures, Inputs},
     pass::Sight,
     pods,
@@ -21,17 +24,20 @@ use crate::{
         ClientTls, Endpoint, Host, Protocol,
         names::{self, Names, Ordinal},
     },
-    client::{Credentials, Route},
+    client::{Credentials, Route, retry},
     controller::cache,
     health::{Expect, Vitals},
     monitor::{Managed, Settings, Target},
+    pki::keys::Phase,
     plan::{Entry, Member, Observed, Quorum, Record, Wanted},
     platform::objects::Failure,
-    render::{Renderer, secrets},
+    render::{self, Makings, Renderer, secrets},
 };
 
 /// A Pod that is merely starting is past this stage by then.
 pub const EXPLAIN_AFTER: Duration = Duration::from_secs(3);
+
+const HANDSHAKE: Duration = Duration::from_secs(2);
 
 impl Live<'_> {
     pub(super) async fn observe(&mut self, sight: Sight) -> Result<Observed, Failure> {
@@ -46,20 +52,17 @@ impl Live<'_> {
         }
         self.fixtures = self.record.as_ref().map_or_else(Fixtures::default, |record| {
             let render = &Renderer::new(cluster, &scope.site, &record.token);
-            let inputs = Inputs {
-                render,
-                record,
-                snapshot: &self.snapshot,
-                own_ca: self.own_ca.as_ref(),
-                now: Timestamp::now(),
-            };
+            let inputs = Inputs { render, record, snapshot: &self.snapshot, named: &self.named, now: Timestamp::now() };
             Fixtures::plan(&inputs, &mut self.memory.keyring)
         });
         let members = self.members(&names);
         let spec = &cluster.spec;
-        Ok(Observed {
+        let mut seen = Observed {
             wanted: Wanted {
-                version: spec.version,
+                release: spec.release(),
+                hibernate: spec.hibernate,
+                volume: spec.storage.size.bytes(),
+                room: render::default_quota(spec.storage.size.bytes()),
                 replicas: spec.replicas as usize,
                 paused: spec.paused,
                 repair: spec.repair.enabled,
@@ -74,10 +77,86 @@ impl Live<'_> {
             brake: self.brake(&names),
             fixtures_due: self.fixtures.is_due(),
             min_available: self.snapshot.min_available(),
+            auth: self.fixtures.auth,
+            rotating: self.fixtures.rotating.clone(),
+            defragmenting: false,
+            audit: None,
             taken: Vec::new(),
             spare_token: format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..)),
             names,
+        };
+        self.memory.errands.tell(&mut seen);
+        Ok(seen)
+    }
+
+    pub(super) fn render(&self) -> Renderer<'_> {
+        Renderer::new(self.cluster, &self.scope.site, self.record.as_ref().map_or("", |record| &record.token))
+    }
+
+    /// Absent while the member lacks its claim or its Secret.
+    pub(super) fn makings(&self, ordinal: Ordinal) -> Option<Makings<'_>> {
+        let names = self.cluster.names();
+        let volume = claims::usable(self.snapshot.claims.get(&names.member(ordinal))?);
+        Some(Makings {
+            release: &self.record.as_ref()?.target,
+            volume,
+            secret: self.snapshot.secrets.get(&names.member_secret(ordinal))?,
         })
+    }
+
+    /// The certificate's name makes us root where etcd checks it. Elsewhere we need the password, old or new.
+    fn logins(&self) -> Vec<(String, String)> {
+        let render = self.render();
+        let current = |(name, pod): (&String, &Arc<Pod>)| {
+            let intent = render
+                .names
+                .ordinal(name)
+                .and_then(|ordinal| self.makings(ordinal))
+                .map(|makings| render.intent(&makings));
+            pod.annotations().get(names::INTENT_ANNOTATION) == intent.as_ref()
+        };
+        let stored =
+            self.snapshot.secrets.get(&render.names.pki()).and_then(|secret| certificates::read_keys(secret).ok());
+        let passwords = stored
+            .or_else(|| self.memory.keyring.keys.clone())
+            .into_iter()
+            .flat_map(|keys| [Some(keys.password), keys.next_password]);
+        let logins: Vec<_> = passwords
+            .flatten()
+            .filter(|password| !password.is_empty())
+            .map(|password| ("root".into(), password))
+            .collect();
+        let by_certificate =
+            || self.cluster.spec.tls.client == ClientTls::Mutual && self.snapshot.pods.iter().all(current);
+        if logins.is_empty() || by_certificate() { Vec::new() } else { logins }
+    }
+
+    /// While a new CA signs, checks which members present its certificate. Returns when to check again.
+    pub(super) async fn confirm_certificates(&mut self) -> Option<Duration> {
+        let (names, keyring) = (self.cluster.names(), &mut self.memory.keyring);
+        if keyring.keys.as_ref().is_none_or(|keys| keys.phase() != Phase::SigningAnew) {
+            keyring.presented.clear();
+            return None;
+        }
+        let check = |ordinal: &Ordinal| {
+            let secret = self.snapshot.secrets.get(&names.member_secret(*ordinal))?;
+            let certificate =
+                secrets::key(secret, "peer.crt").filter(|certificate| !keyring.presented.contains(*certificate))?;
+            let files = [("ca.crt", "peer-ca.crt"), ("tls.crt", "peer.crt"), ("tls.key", "peer.key")];
+            let credentials =
+                Credentials::from_keys(|key| secrets::key(secret, files.iter().find(|(name, _)| *name == key)?.1))
+                    .ok()?;
+            let mut route = target(&self.snapshot, &names, self.record.as_ref()?, *ordinal, true)?.route;
+            route.endpoint.port = names::PEER_PORT;
+            Some(async move {
+                (retry::once(HANDSHAKE, route.presents(certificate, &credentials)).await == Ok(true))
+                    .then(|| certificate.to_vec())
+            })
+        };
+        let checks = futures::future::join_all(self.record.as_ref()?.seats.keys().filter_map(check)).await;
+        let again = (!checks.is_empty()).then_some(HANDSHAKE);
+        keyring.presented.extend(checks.into_iter().flatten());
+        again
     }
 
     fn brake(&self, names: &Names) -> Option<&'static str> {
@@ -89,7 +168,7 @@ impl Live<'_> {
     }
 
     fn members(&self, names: &Names) -> BTreeMap<Ordinal, Member> {
-        let (snapshot, now) = (&self.snapshot, Timestamp::now());
+        let (snapshot, render) = (&self.snapshot, self.render());
         let findings = self.memory.monitor.board().findings();
         let named = snapshot.pods.keys().chain(snapshot.claims.keys()).filter_map(|name| names.ordinal(name));
         let member = |ordinal| {
@@ -99,8 +178,8 @@ impl Live<'_> {
                 pod: snapshot
                     .pods
                     .get(&name)
-                    .map(|pod| pods::pod(self.cluster, ordinal, pod, &self.scope.nodes, events, now)),
-                claim: snapshot.claims.get(&name).map(|claim| pods::claim(claim)),
+                    .map(|pod| pods::pod(&render, (ordinal, pod), self.makings(ordinal), &self.scope.nodes, events)),
+                claim: snapshot.claims.get(&name).map(|claim| claims::read(claim, &self.cluster.spec.storage)),
                 vitals: findings.iter().find(|(target, _)| target.name == name).map(|(_, vitals)| vitals.clone()),
                 furnished: snapshot.services.contains_key(&name)
                     && snapshot.secrets.contains_key(&names.member_secret(ordinal)),
@@ -112,14 +191,18 @@ impl Live<'_> {
 
     /// Members are dialled by Pod address under their own name, so the operator needs no DNS.
     fn aim(&mut self) {
+        let logins = self.logins();
         let (names, spec, memory) = (self.cluster.names(), &self.cluster.spec, &mut *self.memory);
         if let Some(root) = self.snapshot.secrets.get(&names.root_secret())
-            && memory.credentials.as_ref().is_none_or(|(known, _)| known.data != root.data)
+            && memory
+                .credentials
+                .as_ref()
+                .is_none_or(|(known, known_logins, _)| known.data != root.data || *known_logins != logins)
             && let Ok(credentials) = Credentials::from_keys(|key| secrets::key(root, key))
         {
-            memory.credentials = Some((root.clone(), Arc::new(credentials)));
+            memory.credentials = Some((root.clone(), logins.clone(), Arc::new(credentials.with_logins(logins))));
         }
-        let (Some(record), Some((_, credentials))) = (&self.record, &memory.credentials) else {
+        let (Some(record), Some((.., credentials))) = (&self.record, &memory.credentials) else {
             return memory.monitor.stand_down();
         };
         let target =
@@ -146,7 +229,7 @@ impl Live<'_> {
             if age < EXPLAIN_AFTER || known.get(name).is_some_and(|(_, read)| read.elapsed() < pause) {
                 continue;
             }
-            let claim = snapshot.claims.get(name).filter(|claim| !pods::claim(claim).bound);
+            let claim = snapshot.claims.get(name).filter(|claim| !claims::is_bound(claim));
             let subjects = [pod.uid(), claim.and_then(|claim| claim.uid())];
             let api = self.scope.api::<Event>(&pod.namespace().unwrap_or_default());
             // Without them the Pod's own status still says that it is stuck.

@@ -1,22 +1,19 @@
-//! Reads a member's Pod and claim into the planner's terms.
+//! Reads a member's Pod into the planner's terms.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::{
-    api::core::v1::{ContainerStatus, Event, PersistentVolumeClaim, Pod, PodCondition},
+    api::core::v1::{ContainerStatus, Event, Pod, PodCondition, Secret},
     jiff::Timestamp,
 };
 use kube::ResourceExt;
 use serde_json::Value;
 
 use crate::{
-    api::{
-        EtcdCluster, Quantity,
-        names::{self, Ordinal},
-    },
+    api::names::{self, Ordinal},
     controller::nodes::Nodes,
     plan::{self, Blocked, Gate, Labels, Process},
-    render::Boot,
+    render::{Boot, Makings, Renderer, secrets},
 };
 
 /// Provisioning a volume or autoscaling a node can look like a lasting fault for about this long.
@@ -24,41 +21,28 @@ pub const GIVE_UP_AFTER: Duration = Duration::from_mins(2);
 /// What etcd says when it has no data and is told to join a cluster that lists nobody else.
 const FUSE_ERROR: &str = "cannot fetch cluster info from peer urls";
 
-pub fn claim(claim: &PersistentVolumeClaim) -> plan::Claim {
-    let note = |name| claim.annotations().get(name);
-    let mark =
-        || Some((note(names::CLUSTER_ID_ANNOTATION)?.parse().ok()?, note(names::MEMBER_ID_ANNOTATION)?.parse().ok()?));
-    plan::Claim {
-        token: claim.labels().get(names::TOKEN_LABEL).cloned().unwrap_or_default(),
-        mark: mark(),
-        bound: claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some()),
-        terminating: claim.metadata.deletion_timestamp.is_some(),
-    }
-}
-
-pub fn requested_size(claim: &PersistentVolumeClaim) -> Option<u64> {
-    let size = claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")?;
-    Quantity::try_from(size.clone()).ok().map(|size| size.bytes())
-}
-
 /// `events` are those of the Pod and of its claim, if it has been pending for a while.
 pub fn pod(
-    cluster: &EtcdCluster,
-    ordinal: Ordinal,
-    pod: &Pod,
+    render: &Renderer,
+    (ordinal, pod): (Ordinal, &Pod),
+    makings: Option<Makings>,
     nodes: &Nodes,
     events: &[Event],
-    now: Timestamp,
 ) -> plan::Pod {
+    let (cluster, now) = (render.cluster, Timestamp::now());
     let note = |name| pod.annotations().get(name).map_or("", String::as_str);
     let label = |name| pod.labels().get(name).is_some_and(|value| value == "true");
     let holds = |type_| condition(pod, type_).is_some_and(|condition| condition.status == "True");
     let mut gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
+    let differs = |name, wanted: fn(&Secret) -> String| {
+        makings.as_ref().is_some_and(|makings| note(name) != wanted(makings.secret))
+    };
+    let distrusts = differs(names::TRUST_ANNOTATION, secrets::trust);
     plan::Pod {
         boot: Boot::read(
             note(names::INITIAL_STATE_ANNOTATION),
             note(names::INITIAL_CLUSTER_ANNOTATION),
-            &cluster.names(),
+            &render.names,
             ordinal,
         ),
         gate: match gates.any(|gate| gate.condition_type == names::FUSE_GATE) {
@@ -82,6 +66,12 @@ pub fn pod(
             }
         }),
         replace: asks_for_replacement(pod.annotations()),
+        outdated: distrusts
+            || makings.as_ref().is_some_and(|makings| note(names::INTENT_ANNOTATION) != render.intent(makings)),
+        distrusts,
+        unprompted: differs(names::CERTIFICATES_ANNOTATION, secrets::certificates)
+            && pod.metadata.deletion_timestamp.is_none(),
+        quota: note(names::QUOTA_ANNOTATION).parse().unwrap_or(u64::MAX),
     }
 }
 

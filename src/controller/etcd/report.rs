@@ -2,10 +2,12 @@
 
 use crate::{
     health::{Finding, Progress, Reason, Report, Row},
-    plan::{Member, Observed, Process},
+    plan::{self, Member, Observed, Process, Purpose, Task},
 };
 
 pub fn report(seen: &Observed, progress: Progress) -> Report {
+    let (task, hibernates) =
+        (seen.record.as_ref().and_then(|record| record.task), seen.wanted.hibernate && !seen.wanted.paused);
     let seats = seen.record.iter().flat_map(|record| &record.seats);
     let ours = seats.map(|(ordinal, seat)| {
         let member = seen.members.get(ordinal);
@@ -15,7 +17,17 @@ pub fn report(seen: &Observed, progress: Progress) -> Report {
             id: seat.id,
             learner: seat.learner,
             endpoint: None,
-            finding: finding(member),
+            finding: match finding(member) {
+                _ if seat.corrupt => missed("Diverged", "it holds different data from the majority"),
+                Finding::Asked(vitals)
+                    if vitals.proof().is_none()
+                        && task == Some(Task { ordinal: *ordinal, purpose: Purpose::Defragmenting }) =>
+                {
+                    missed("Defragmenting", "it answers nobody until it is defragmented")
+                }
+                Finding::Missed(_) if hibernates => missed("Hibernating", "it is stopped, as asked"),
+                finding => finding,
+            },
             known_down: pod.is_none_or(|pod| !matches!(pod.process, Process::Ready | Process::Unready)),
         }
     });
@@ -35,13 +47,18 @@ pub fn report(seen: &Observed, progress: Progress) -> Report {
         wanted: seen.wanted.replicas as u32,
         cluster_id: founded.and_then(|record| record.cluster_id),
         progress,
-        closed: founding.then(|| Reason::new("Founding", "No client is let in until every founder has started.")),
+        closed: hibernates.then(plan::hibernating).or_else(|| {
+            founding.then(|| Reason::new("Founding", "No client is let in until every founder has started."))
+        }),
         way_out: "Bring members back; their data is kept.",
     }
 }
 
+fn missed(reason: &'static str, message: &str) -> Finding {
+    Finding::Missed(Reason::new(reason, message))
+}
+
 fn finding(member: Option<&Member>) -> Finding {
-    let missed = |reason, message: &str| Finding::Missed(Reason::new(reason, message));
     match member.map(|member| (&member.vitals, &member.pod)) {
         Some((Some(vitals), _)) => Finding::Asked(vitals.clone()),
         Some((None, Some(pod))) => match &pod.blocked {

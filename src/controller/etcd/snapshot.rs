@@ -14,7 +14,10 @@ use kube::{Resource, ResourceExt, api::ListParams};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    api::{EtcdCluster, names::Names},
+    api::{
+        EtcdCluster,
+        names::{self, Names},
+    },
     controller::{Scope, cache::ByName},
     health::Reason,
     plan::Record,
@@ -55,8 +58,13 @@ impl Snapshot {
         let current = async {
             let current = scope.api::<EtcdCluster>(&names.namespace).get_metadata_opt(&names.cluster).await;
             let current = current.map_err(|error| Failure::of("Reading this resource", &error))?;
-            let identity =
-                |meta: &kube::api::ObjectMeta| (meta.uid.clone(), meta.generation, meta.deletion_timestamp.is_some());
+            let identity = |meta: &kube::api::ObjectMeta| {
+                let restart = meta
+                    .annotations
+                    .as_ref()
+                    .and_then(|annotations| annotations.get(names::RESTART_ANNOTATION).cloned());
+                (meta.uid.clone(), meta.generation, meta.deletion_timestamp.is_some(), restart)
+            };
             current.filter(|current| identity(&current.metadata) == identity(&cluster.metadata)).ok_or(Failure::Stale)
         };
         let (_, pods, claims, secrets, services, budgets) = tokio::try_join!(

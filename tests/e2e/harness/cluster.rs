@@ -178,9 +178,12 @@ impl Cluster<'_> {
         for (variable, key) in [("ETCDCTL_CACERT", "ca.crt"), ("ETCDCTL_CERT", "tls.crt"), ("ETCDCTL_KEY", "tls.key")] {
             let Some(pem) = secret.remove(key) else { continue };
             let file = self.namespace.dir.join(format!("{}-{suffix}-{key}", self.name));
-            fs::write(&file, pem).unwrap();
+            // In one step, as the kubelet does it, since a client may be reading.
+            fs::write(file.with_extension("new"), pem).unwrap();
+            fs::rename(file.with_extension("new"), &file).unwrap();
             env.insert(variable, file.display().to_string());
         }
+        env.extend(secret.get("password").map(|password| ("ETCDCTL_USER", format!("root:{password}"))));
         env
     }
 

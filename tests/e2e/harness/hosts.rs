@@ -151,3 +151,47 @@ impl OpensslCa {
         fs::read_to_string(self.file(name, extension)).unwrap()
     }
 }
+
+/// Another kube-apiserver, with an administrator and a user named publisher. Its tokens are their names.
+pub struct ApiServer {
+    port: u16,
+    dir: PathBuf,
+    _process: Process,
+}
+
+impl ApiServer {
+    pub fn start(namespace: &Namespace, etcd_flags: &str) -> Self {
+        let (dir, pki, port) = (namespace.dir.clone(), lab_dir().join("pki"), fastrand::u16(20_000..30_000));
+        fs::write(dir.join("tokens"), "admin,admin,1,system:masters\npublisher,publisher,2\n").unwrap();
+        let (pki, tokens) = (pki.display(), dir.join("tokens"));
+        let line = format!(
+            "kube-apiserver {etcd_flags} --secure-port {port} --advertise-address 10.87.0.1 --token-auth-file {} --authorization-mode RBAC \
+             --tls-cert-file {pki}/tls.crt --tls-private-key-file {pki}/tls.key --service-account-issuer other \
+             --service-account-key-file {pki}/sa.key --service-account-signing-key-file {pki}/sa.key --service-cluster-ip-range 10.90.0.0/24",
+            tokens.display()
+        );
+        let server = Self { port, _process: Process::start(&mut command(&line), &dir.join("apiserver.log")), dir };
+        fs::write(server.dir.join("admin"), server.kubeconfig("admin")).unwrap();
+        eventually("the other API server is up", || {
+            thread::sleep(Duration::from_millis(500));
+            server.kubectl("get --raw /readyz").is_ok()
+        });
+        server
+    }
+
+    pub fn kubeconfig(&self, user: &str) -> String {
+        let ca = json!(k8s_openapi::ByteString(fs::read(lab_dir().join("pki/ca.crt")).unwrap()));
+        let cluster = json!({"server": format!("https://10.87.0.1:{}", self.port), "certificate-authority-data": ca});
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "other",
+            "clusters": [{"name": "other", "cluster": cluster}],
+            "users": [{"name": user, "user": {"token": user}}],
+            "contexts": [{"name": "other", "context": {"cluster": "other", "user": user}}],
+        });
+        config.to_string()
+    }
+
+    pub fn kubectl(&self, arguments: &str) -> Result<String, String> {
+        attempt(&mut command(&format!("kubectl --kubeconfig {}/admin {arguments}", self.dir.display())), "")
+    }
+}

@@ -2,7 +2,6 @@
 
 use std::{
     net::SocketAddr,
-    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -23,6 +22,7 @@ use super::{Credentials, Route, faults, printable, retry};
 use crate::{
     api::{ClusterId, MemberId},
     health::{Alarm, Fault, FaultKind, Peer, Reading, Roster},
+    platform::lock,
 };
 
 #[allow(clippy::all, dead_code)]
@@ -43,6 +43,8 @@ macro_rules! rpc {
     };
 }
 
+mod admin;
+
 pub struct Etcd {
     channel: Channel,
     origin: http::Uri,
@@ -53,26 +55,40 @@ pub struct Etcd {
 
 impl Etcd {
     pub async fn connect(route: &Route, credentials: &Credentials) -> Result<Self, Fault> {
+        let mut etcd = Self::open(route, credentials).await?;
+        let voter = lock(&credentials.voter).clone();
+        etcd.channel.token = match (etcd.sign_in(credentials).await, voter) {
+            (Err(fault), voter) if faults::says(&fault, "rpc not supported for learner") => match voter {
+                Some(voter) => Box::pin(Self::open(&voter, credentials)).await?.sign_in(credentials).await?,
+                None => None,
+            },
+            (token, _) => token?,
+        };
+        Ok(etcd)
+    }
+
+    async fn open(route: &Route, credentials: &Credentials) -> Result<Self, Fault> {
         let tcp = route.connect().await?;
         let address = tcp.peer_addr().ok().map(|address| (address, route.endpoint.tls));
-        let mut etcd = if route.endpoint.tls {
-            let connector = tokio_rustls::TlsConnector::from(Arc::new(credentials.tls(b"h2")?));
-            let tls = connector.connect(route.tls_name()?, tcp).await.map_err(|error| faults::of_transport(&error))?;
-            Self::over(tls, route).await?
+        let etcd = if route.endpoint.tls {
+            Self::over(route.secure(tcp, credentials, b"h2").await?, route).await
         } else {
-            Self::over(tcp, route).await?
+            Self::over(tcp, route).await
         };
-        etcd.address = address;
-        if let Some((name, password)) = credentials.login.clone() {
-            match rpc!(AuthClient.authenticate(etcd, pb::AuthenticateRequest { name, password })).await {
-                Ok(reply) => etcd.channel.token = reply.token.parse().ok(),
-                Err(fault) if faults::says(&fault, "authentication is not enabled") => {}
-                // A learner signs nobody in, and tells its status to anyone whom it would tell at all.
-                Err(fault) if faults::says(&fault, "rpc not supported for learner") => {}
+        Ok(Self { address, ..etcd? })
+    }
+
+    async fn sign_in(&self, credentials: &Credentials) -> Result<Option<http::HeaderValue>, Fault> {
+        let mut outcome = Ok(None);
+        for (name, password) in credentials.logins.iter().cloned() {
+            outcome = match rpc!(AuthClient.authenticate(self, pb::Login { name, password })).await {
+                Ok(reply) => return Ok(reply.token.parse().ok()),
+                Err(fault) if faults::says(&fault, "authentication is not enabled") => return Ok(None),
+                Err(fault) if fault.kind == FaultKind::AuthFailed => Err(fault),
                 Err(fault) => return Err(fault),
-            }
+            };
         }
-        Ok(etcd)
+        outcome
     }
 
     async fn over(io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, route: &Route) -> Result<Self, Fault> {
@@ -126,6 +142,11 @@ impl Etcd {
             applied: status.raft_applied_index,
             db_size: status.db_size.unsigned_abs(),
             db_in_use: status.db_size_in_use.unsigned_abs(),
+            storage_minor: minor(&status.storage_version),
+            downgrading_to: status
+                .downgrade_info
+                .filter(|info| info.enabled)
+                .and_then(|info| minor(&info.target_version)),
             db_quota: (status.db_size_quota > 0).then_some(status.db_size_quota.unsigned_abs()),
         })
     }
@@ -148,30 +169,10 @@ impl Etcd {
         let read = rpc!(KvClient.range(self, pb::RangeRequest { key: b"health".into(), count_only: true }));
         done(read.await, &["permission denied"])
     }
+}
 
-    pub async fn add_learner(&self, peer_url: &str) -> Result<(), Fault> {
-        let request = pb::MemberAddRequest { peer_urls: vec![peer_url.into()], is_learner: true };
-        done(
-            rpc!(ClusterClient.member_add(self, request)).await,
-            &["Peer URLs already exists", "member ID already exist"],
-        )
-    }
-
-    pub async fn promote(&self, MemberId(id): MemberId) -> Result<(), Fault> {
-        done(
-            rpc!(ClusterClient.member_promote(self, pb::MemberRequest { id })).await,
-            &["can only promote a learner member"],
-        )
-    }
-
-    pub async fn remove(&self, MemberId(id): MemberId) -> Result<(), Fault> {
-        done(rpc!(ClusterClient.member_remove(self, pb::MemberRequest { id })).await, &["member not found"])
-    }
-
-    /// Only the leader takes this call.
-    pub async fn move_leader(&self, MemberId(id): MemberId) -> Result<(), Fault> {
-        done(rpc!(MaintenanceClient.move_leader(self, pb::MemberRequest { id })).await, &[])
-    }
+fn minor(version: &str) -> Option<u32> {
+    version.split('.').nth(1)?.parse().ok()
 }
 
 /// A call may have landed before, so the messages that mean "already so" are a success.

@@ -1,0 +1,238 @@
+//! A cluster's CAs and root password, as kept in the Secret `NAME-pki`. Every later release must be able to read it.
+//!
+//! etcd reads whom to trust only at start, so a CA is replaced in three phases: trust both, sign with the new one,
+//! and stop trusting the old. Each begins only when the one before is confirmed.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Authority, Error, Pair, expiry};
+
+pub const FORMAT: u32 = 1;
+const DECADE: Duration = Duration::from_hours(24 * 3650);
+/// When a person asked for the change, clients get this long to reread their Secret, and not a third of a leaf's life.
+const URGENT_GRACE: Duration = Duration::from_mins(5);
+
+/// It has no `Debug`, so that no key can reach a log.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Keys {
+    pub format: u32,
+    pub client: Chain,
+    pub peer: Chain,
+    /// When the current phase began, in seconds since 1970.
+    since: i64,
+    urgent: bool,
+    /// The root password that etcd has; empty while auth is off.
+    pub password: String,
+    /// One that etcd may have been given already. The operator tries both, so it is never locked out.
+    pub next_password: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Chain {
+    pub current: Signer,
+    next: Option<Signer>,
+    previous: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Signer {
+    #[serde(flatten)]
+    pub pair: Pair,
+    /// It is a copy of `tls.caSecret`, kept so that leaves can still be renewed after that has changed.
+    pub users_own: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Steady,
+    TrustingBoth,
+    SigningAnew,
+}
+
+/// What the world must show before a phase may end.
+#[derive(Clone, Copy, Default)]
+pub struct Confirmed {
+    /// Every member has restarted since the trusted CAs last changed.
+    pub trust: bool,
+    /// Every member presents its current certificate in a handshake.
+    pub leaves: bool,
+}
+
+pub struct Policy<'a> {
+    pub name: &'a str,
+    pub users_own: Option<&'a Pair>,
+    pub validity: Duration,
+    pub now: Timestamp,
+}
+
+impl Policy<'_> {
+    /// Leaves of under an hour are for trying rotation out, so their CA is short-lived too.
+    fn generate(&self, role: &str) -> Result<Signer, Error> {
+        let life =
+            if self.validity < Duration::from_hours(1) { 4 * self.validity } else { DECADE.max(4 * self.validity) };
+        Ok(Signer { pair: Authority::generate(&format!("{} {role} CA", self.name), life, self.now)?, users_own: false })
+    }
+
+    fn client_signer(&self) -> Result<Signer, Error> {
+        self.users_own
+            .map_or_else(|| self.generate("client"), |pair| Ok(Signer { pair: pair.clone(), users_own: true }))
+    }
+
+    fn is_asked_for(&self, signer: &Signer) -> bool {
+        self.users_own == signer.users_own.then_some(&signer.pair)
+    }
+
+    fn time_left(&self, signer: &Signer) -> Duration {
+        expiry(signer.pair.certificate.as_bytes())
+            .and_then(|end| end.duration_since(self.now).try_into().ok())
+            .unwrap_or_default()
+    }
+
+    /// How long until a CA of our own is due to be replaced.
+    fn rests_for(&self, signer: &Signer) -> Duration {
+        if signer.users_own { Duration::MAX } else { self.time_left(signer).saturating_sub(2 * self.validity) }
+    }
+}
+
+impl Chain {
+    fn of(current: Signer) -> Self {
+        Self { current, next: None, previous: None }
+    }
+
+    /// In an order that does not change between phases, so that neither does what members must trust.
+    pub fn trusted(&self) -> Vec<&str> {
+        let signers = [&self.current].into_iter().chain(&self.next).map(|signer| signer.pair.certificate.as_str());
+        self.previous.as_deref().into_iter().chain(signers).collect()
+    }
+
+    fn switch(&mut self) {
+        if let Some(next) = self.next.take() {
+            self.previous = Some(std::mem::replace(&mut self.current, next).pair.certificate);
+        }
+    }
+}
+
+impl Keys {
+    pub fn new(policy: &Policy) -> Result<Self, Error> {
+        let (client, peer) = (Chain::of(policy.client_signer()?), Chain::of(policy.generate("peer")?));
+        Ok(Self { format: FORMAT, client, peer, since: 0, urgent: false, password: String::new(), next_password: None })
+    }
+
+    pub fn phase(&self) -> Phase {
+        match [&self.client, &self.peer] {
+            chains if chains.iter().any(|chain| chain.next.is_some()) => Phase::TrustingBoth,
+            chains if chains.iter().any(|chain| chain.previous.is_some()) => Phase::SigningAnew,
+            _ => Phase::Steady,
+        }
+    }
+
+    /// How long until time alone could move things on.
+    pub fn waits_for(&self, policy: &Policy) -> Duration {
+        if self.phase() == Phase::Steady {
+            return policy.rests_for(&self.client.current).min(policy.rests_for(&self.peer.current));
+        }
+        let urgent = self.urgent || !policy.is_asked_for(self.client.next.as_ref().unwrap_or(&self.client.current));
+        let grace = if urgent { URGENT_GRACE.min(policy.validity / 3) } else { policy.validity / 3 };
+        grace.saturating_sub(Duration::from_secs(
+            policy.now.as_second().saturating_sub(self.since).max(0).unsigned_abs(),
+        ))
+    }
+
+    /// The keys after at most one change of phase.
+    pub fn advanced(&self, policy: &Policy, confirmed: Confirmed) -> Result<Self, Error> {
+        let mut keys = self.clone();
+        let waited = self.waits_for(policy).is_zero();
+        let asked = !policy.is_asked_for(self.client.next.as_ref().unwrap_or(&self.client.current));
+        // No handshake works under an expired CA, so there is nothing left to keep working.
+        let expired = |chain: &Chain| policy.time_left(&chain.current).is_zero() && (asked || !chain.current.users_own);
+        match self.phase() {
+            _ if expired(&self.client) => keys.client = Chain::of(policy.client_signer()?),
+            _ if expired(&self.peer) => keys.peer = Chain::of(policy.generate("peer")?),
+            Phase::Steady | Phase::TrustingBoth if asked => {
+                keys.client.next =
+                    (!policy.is_asked_for(&self.client.current)).then(|| policy.client_signer()).transpose()?;
+                keys.urgent = true;
+            }
+            // The two were made together, and replacing them together saves a round of restarts.
+            Phase::Steady if waited => {
+                keys.client.next = (!self.client.current.users_own).then(|| policy.generate("client")).transpose()?;
+                keys.peer.next = Some(policy.generate("peer")?);
+                keys.urgent = false;
+            }
+            Phase::TrustingBoth if waited && confirmed.trust => {
+                [&mut keys.client, &mut keys.peer].into_iter().for_each(Chain::switch)
+            }
+            Phase::SigningAnew if waited && confirmed.leaves => {
+                (keys.client.previous, keys.peer.previous) = (None, None)
+            }
+            _ => return Ok(keys),
+        }
+        keys.since = policy.now.as_second();
+        Ok(keys)
+    }
+
+    /// `wanted` is empty for no auth. A change that may have reached etcd is finished before another begins.
+    pub fn want_password(&mut self, wanted: &str) {
+        if self.next_password.is_none() && self.password != wanted {
+            self.next_password = Some(wanted.into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ALL: Confirmed = Confirmed { trust: true, leaves: true };
+
+    fn on_day(day: i64, users_own: Option<&Pair>) -> Policy<'_> {
+        let now = Timestamp::from_second(1_800_000_000 + day * 86_400).unwrap();
+        Policy { name: "test", users_own, validity: Duration::from_hours(90 * 24), now }
+    }
+
+    #[test]
+    fn an_old_ca_is_replaced_in_phases_that_wait_for_time_and_for_confirmation() {
+        let start = Keys::new(&on_day(0, None)).unwrap();
+        let step = |keys: &Keys, day, confirmed| keys.advanced(&on_day(day, None), confirmed).unwrap();
+        assert!(step(&start, 3469, ALL) == start);
+
+        let both = step(&start, 3470, ALL);
+        assert!(
+            both.phase() == Phase::TrustingBoth
+                && both.client.current == start.client.current
+                && both.peer.trusted().len() == 2
+        );
+        assert!(step(&both, 3499, ALL) == both && step(&both, 3600, Confirmed { trust: false, ..ALL }) == both);
+
+        let anew = step(&both, 3500, ALL);
+        assert!(anew.client.current != start.client.current && anew.client.trusted() == both.client.trusted());
+        assert!(step(&anew, 3529, ALL) == anew && step(&anew, 3600, Confirmed { leaves: false, ..ALL }) == anew);
+        assert_eq!(step(&anew, 3530, ALL).peer.trusted(), [&anew.peer.current.pair.certificate]);
+    }
+
+    #[test]
+    fn expired_cas_are_replaced_without_waiting() {
+        let (start, late) = (Keys::new(&on_day(0, None)).unwrap(), on_day(4000, None));
+        let keys = start.advanced(&late, Confirmed::default()).unwrap().advanced(&late, Confirmed::default()).unwrap();
+        assert!(keys.phase() == Phase::Steady && keys.client != start.client && keys.peer != start.peer);
+    }
+
+    #[test]
+    fn a_changed_ca_secret_can_be_taken_back_until_it_signs() {
+        let own = on_day(0, None).generate("own").unwrap().pair;
+        let start = Keys::new(&on_day(0, None)).unwrap();
+        let both = start.advanced(&on_day(1, Some(&own)), ALL).unwrap();
+        assert!(
+            both.phase() == Phase::TrustingBoth
+                && both.peer == start.peer
+                && both.waits_for(&on_day(1, Some(&own))) == URGENT_GRACE
+        );
+        assert!(both.advanced(&on_day(1, None), ALL).unwrap().client == start.client);
+        assert!(both.advanced(&on_day(2, Some(&own)), ALL).unwrap().client.current.pair == own);
+    }
+}

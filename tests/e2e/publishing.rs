@@ -1,0 +1,162 @@
+//! Proven members in DNS, in a DNSEndpoint and in other Kubernetes clusters.
+
+use serde_json::Value;
+
+use crate::harness::{
+    hosts::{ApiServer, Etcd},
+    *,
+};
+
+fn look_up(kind: &str, name: &str) -> String {
+    attempt(&mut command(&format!("busybox nslookup -type={kind} {name}.svc.cluster.local.")), "").unwrap_or_default()
+}
+
+fn targets(cluster: &Cluster) -> [u64; 3] {
+    ["ensured", "missed", "failed"].map(|count| cluster.status()["published"][count].as_u64().unwrap_or_default())
+}
+
+#[test]
+fn dns_answers_with_the_healthy_members_and_keeps_them_through_blindness() {
+    let namespace = Namespace::new("dns");
+    let etcd = Etcd::plain(&namespace, "3.7", 3);
+    let spec = json!({"endpoints": [etcd.ips[0]], "health": {"timeout": "2s"}, "publish": {"service": "legacy"}});
+    let cluster = namespace.resource("ExternalCluster", "watched", spec);
+    cluster.awaits("Published", &["True", "1 of 1 ensured, 0 missed, 0 failed"]);
+    let name = format!("legacy.{}", namespace.name);
+    let answers = || {
+        let answer = look_up("a", &name);
+        etcd.ips.iter().map(|ip| answer.lines().any(|line| line.ends_with(&format!(" {ip}")))).collect::<Vec<_>>()
+    };
+    let sliced = || namespace.kubectl("get endpointslices -o jsonpath={..hostname}");
+    eventually("all three are published", || sliced() == "m0 m1 m2");
+    assert_eq!(answers(), [true; 3]);
+    assert!(look_up("srv", &format!("_client._tcp.{name}")).contains(&format!("2379 m2.{name}")));
+
+    let hung = etcd.hang(1);
+    eventually("the hung one is out of DNS", || answers() == [true, false, true]);
+    drop(hung);
+    eventually("it is back", || answers() == [true; 3]);
+
+    namespace.install("replicaCount=0");
+    let _blind = Cut::between(etcd.ips.iter().map(|ip| (ip, "10.88.0.0/16")));
+    namespace.kubectl("delete endpointslices --all");
+    namespace.install("");
+    cluster.awaits("Published", &["Unknown Stale"]);
+    eventually("the last good set is put back", || sliced() == "m0 m1 m2");
+
+    cluster.edit(json!({"publish": null}));
+    eventually("nothing is left", || {
+        namespace.names("services").is_empty() && sliced().is_empty() && cluster.status()["published"].is_null()
+    });
+}
+
+/// A stand-in with the fields of external-dns's CRD that we write.
+fn dns_endpoint_crd() -> Value {
+    let (text, object) =
+        (json!({"type": "string"}), |properties: Value| json!({"type": "object", "properties": properties}));
+    let mut record = object(
+        json!({"dnsName": text, "recordType": text, "recordTTL": {"type": "integer"}, "targets": {"type": "array", "items": text}}),
+    );
+    record["required"] = json!(["dnsName", "recordType"]);
+    let schema = object(json!({"spec": object(json!({"endpoints": {"type": "array", "items": record}}))}));
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "dnsendpoints.externaldns.k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved, a stand-in"}},
+        "spec": {"group": "externaldns.k8s.io", "scope": "Namespaced", "names": {"kind": "DNSEndpoint", "plural": "dnsendpoints"},
+                 "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}]},
+    })
+}
+
+#[test]
+fn a_managed_cluster_is_published_under_names_that_its_certificates_cover() {
+    let namespace = Namespace::new("names");
+    run("kubectl delete crd dnsendpoints.externaldns.k8s.io --ignore-not-found");
+    namespace.kubectl("create service clusterip theirs --tcp 80");
+    let cluster = namespace.ready_cluster(
+        json!({"replicas": 1, "publish": {"service": "theirs", "dnsName": "Etcd.Example.com.", "ttl": 5}}),
+    );
+    cluster.awaits(
+        "Published",
+        &["False TargetsFailed", "0 of 2 ensured, 1 missed, 1 failed", "install its CRD", "is not this resource's"],
+    );
+    assert_eq!(namespace.kubectl("get endpointslices -l quorate.dev/publisher -o name"), "");
+
+    namespace.apply(&dns_endpoint_crd());
+    cluster.edit(json!({"publish": {"service": "members"}}));
+    cluster.awaits("Published", &["True", "2 of 2"]);
+    assert_eq!(namespace.get("services/theirs")["spec"]["ports"][0]["port"], 80);
+    let records: Value =
+        namespace.kubectl("get dnsendpoint etcd.example.com -o jsonpath={.spec.endpoints}").parse().unwrap();
+    assert!(items(&records).contains(
+        &json!({"dnsName": "etcd.example.com", "recordType": "A", "recordTTL": 5, "targets": [cluster.ip("demo-0")]})
+    ));
+
+    let endpoint = format!("https://members.{}.svc:2379", namespace.name);
+    eventually("the published name works", || {
+        attempt(hosts::etcdctl("put k v").envs(cluster.env("client")).env("ETCDCTL_ENDPOINTS", &endpoint), "").is_ok()
+    });
+    assert!(
+        attempt(&mut command("openssl x509 -noout -ext subjectAltName"), &cluster.secret("0-tls")["server.crt"])
+            .unwrap()
+            .contains("DNS:demo-0.etcd.example.com")
+    );
+
+    namespace.kubectl(r#"patch dnsendpoint etcd.example.com --type merge -p {"spec":{"endpoints":[]}}"#);
+    eventually("the edit is undone", || {
+        get(&format!("/apis/externaldns.k8s.io/v1alpha1/namespaces/{}/dnsendpoints/etcd.example.com", namespace.name))["spec"]
+            ["endpoints"]
+            == records
+    });
+}
+
+#[test]
+fn other_clusters_are_counted_mended_and_cleaned_up() {
+    let namespace = Namespace::new("remote");
+    let etcd = Etcd::plain(&namespace, "3.7", 1);
+    let other = ApiServer::start(&namespace, &format!("--etcd-servers http://{}:2379", etcd.ips[0]));
+    for place in ["up", "hole", "absent"] {
+        let grant = format!("create rolebinding publisher --role quorate-publisher --user publisher -n {place}");
+        for line in [
+            format!("create namespace {place}"),
+            format!("apply -n {place} -f deploy/examples/publish-rbac.yaml"),
+            grant,
+        ] {
+            other.kubectl(&line).unwrap();
+        }
+    }
+    let (kubeconfig, hole) = (other.kubeconfig("publisher"), hosts::address());
+    namespace.secret("up", json!({"kubeconfig": kubeconfig}));
+    namespace.secret("hole", json!({"value": kubeconfig.replace("\"server\":\"https://10.87.0.1", &format!("\"tls-server-name\":\"kubernetes.default.svc\",\"server\":\"https://{hole}"))}));
+    let black_hole = || Cut::between([(&hole, "10.88.0.0/16")]);
+    let cut = black_hole();
+    let clusters =
+        ["up", "hole", "absent"].map(|name| json!({"name": name, "kubeconfigSecret": name, "namespace": name}));
+    let cluster = namespace.resource(
+        "ExternalCluster",
+        "watched",
+        json!({"endpoints": etcd.ips, "publish": {"service": "etcd", "clusters": clusters}}),
+    );
+    let published =
+        || other.kubectl("get endpointslices -A -l quorate.dev/publisher -o jsonpath={..metadata.namespace}").unwrap();
+
+    // The local Service is the fourth target. The live ones are done while the dead one is still in its first attempt.
+    eventually("two are ensured", || targets(&cluster) == [2, 2, 0]);
+    eventually("each is counted", || targets(&cluster) == [2, 1, 1]);
+    cluster.awaits(
+        "Published",
+        &["False TargetsFailed", "cluster absent: Secret absent is not found", "cluster hole:", "no answer within 10s"],
+    );
+    assert_eq!(published(), "up");
+
+    namespace.secret("absent", json!({"kubeconfig": kubeconfig.replace("\"token\":\"publisher\"", "\"tokenFile\":\"/var/run/secrets/kubernetes.io/serviceaccount/token\"")}));
+    cluster.awaits("Published", &["False", "it sets tokenFile"]);
+    namespace.secret("absent", json!({"kubeconfig": kubeconfig}));
+    drop(cut);
+    eventually("all have mended", || targets(&cluster) == [4, 0, 0]);
+
+    cluster.edit(json!({"publish": {"clusters": clusters[..2]}}));
+    eventually("the dropped target is cleaned up", || targets(&cluster) == [3, 0, 0] && published() == "hole up");
+    let _cut = black_hole();
+    cluster.delete();
+    assert_eq!(published(), "hole");
+}

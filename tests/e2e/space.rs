@@ -1,0 +1,86 @@
+//! Space, and members whose data differ.
+
+use std::fs;
+
+use crate::harness::*;
+
+/// Writes megabyte values until it has written `count` or etcd refuses.
+fn fill(cluster: &Cluster, count: usize) {
+    let (env, value) = (cluster.env("client"), "x".repeat(1 << 20));
+    let put = |n| attempt(hosts::etcdctl(&format!("put big/{n} --command-timeout 20s")).envs(&env), &value);
+    cluster.etcdctl("put ready yes");
+    let _ = (0..count).try_for_each(|n| put(n).map(drop));
+}
+
+#[test]
+fn a_full_cluster_takes_writes_again_once_keys_are_deleted() {
+    let namespace = Namespace::new("nospace");
+    let cluster = namespace.ready_cluster(json!({"config": {"quota-backend-bytes": 16 << 20}}));
+    let pods = cluster.pod_uids();
+    fill(&cluster, 40);
+    cluster.awaits("Degraded", &["True NoSpaceAlarm"]);
+    cluster.awaits("Stalled", &["True QuotaExceeded", "quota-backend-bytes"]);
+    cluster.etcdctl("del big/ --prefix");
+    cluster.ready();
+    cluster.etcdctl("put key value");
+    assert_eq!((cluster.pod_uids(), cluster.events("Defragmenting").len()), (pods, 3));
+}
+
+#[test]
+fn waste_is_won_back_one_member_at_a_time_and_no_volume_is_shrunk_below_its_data() {
+    let namespace = Namespace::new("defrag");
+    let cluster = namespace.ready_cluster(json!({"tls": {"client": "Plain"}}));
+    fill(&cluster, 165);
+    cluster.edit(json!({"storage": {"size": "1G"}}));
+    cluster.awaits("Stalled", &["True StorageTooSmall"]);
+    cluster.edit(json!({"storage": {"size": "8Gi"}}));
+    cluster.ready();
+
+    let (writer, leader, members) = (cluster.writer(), cluster.leader(), cluster.members());
+    let deleted: serde_json::Value = cluster.etcdctl("del big/ --prefix -w json").parse().unwrap();
+    cluster.etcdctl(&format!("compact {}", deleted["header"]["revision"]));
+    let size = |member: &String| fs::metadata(cluster.volume(member).join("data/member/snap/db")).unwrap().len();
+    eventually("every database has shrunk", || members.iter().all(|member| size(member) < 50 << 20));
+    eventually("all serve", || cluster.routed() == members);
+    let events = cluster.events("Defragmenting");
+    assert!(
+        events.len() == 3 && (events[2].contains(&leader) || !cluster.events("LeaderMoved").is_empty()),
+        "{events:?}"
+    );
+    assert_eq!((cluster.events("MemberUnhealthy").len(), cluster.members()), (0, members));
+    writer.finish();
+}
+
+#[test]
+fn a_member_whose_database_was_altered_offline_is_found_and_replaced() {
+    let namespace = Namespace::new("diverged");
+    // etcd's own check at start would catch this one first.
+    let cluster = namespace.ready_cluster(json!({"config": {"feature-gates": "InitialCorruptCheck=false"}}));
+    cluster.etcdctl("put balance one-hundred-coins");
+    let member = cluster.follower();
+    let file = cluster.volume(&member).join("data/member/snap/db");
+    let positions = |bytes: &[u8]| {
+        bytes
+            .windows(11)
+            .enumerate()
+            .filter(|(_, found)| *found == b"one-hundred")
+            .map(|(at, _)| at)
+            .collect::<Vec<_>>()
+    };
+    eventually("it is on disk", || !positions(&fs::read(&file).unwrap()).is_empty());
+    cluster.edit(json!({"paused": true}));
+    cluster.awaits("Progressing", &["False Paused"]);
+    namespace.kubectl(&format!("delete pod {member}"));
+    let mut bytes = fs::read(&file).unwrap();
+    positions(&bytes).into_iter().for_each(|at| bytes[at..at + 3].copy_from_slice(b"two"));
+    fs::write(&file, bytes).unwrap();
+
+    cluster.edit(json!({"paused": false, "repair": {"enabled": false}}));
+    cluster.awaits("Stalled", &["True RepairDisabled", &member]);
+    eventually("it is out of the Service", || {
+        cluster.routed().len() == 2 && cluster.row(&member)["reason"] == "Diverged"
+    });
+    cluster.edit(json!({"repair": {"enabled": true}}));
+    cluster.awaits_replacement(&member);
+    assert_eq!(cluster.value("balance"), "one-hundred-coins");
+}
