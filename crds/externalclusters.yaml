@@ -52,6 +52,169 @@ spec:
           spec:
             description: Where the cluster is, and how to ask it.
             properties:
+              backup:
+                description: "Etcd only: scheduled backups. The credentials must be root's if auth is on."
+                properties:
+                  keep:
+                    default:
+                      daily: 7
+                      last: 24
+                    description: >-
+                      Which scheduled backups to keep. The rest are deleted, with their files, after
+                      a newer one has worked.
+                    properties:
+                      daily:
+                        default: 7
+                        description: Also the last of each day, for so many days that have one.
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      last:
+                        default: 24
+                        description: The newest so many.
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                    type: object
+                  podTemplate:
+                    default: {}
+                    description: >-
+                      An overlay on the Pods of backup and restore Jobs, whose container is named
+                      `worker`.
+                    properties:
+                      metadata:
+                        description: Labels and annotations for the Pod.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Added annotations.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Added labels.
+                            type: object
+                        type: object
+                      spec:
+                        description: Any field of a Pod's spec, such as nodeSelector, tolerations or affinity.
+                        properties:
+                          containers:
+                            description: Changes to the main container, and added containers.
+                            items:
+                              description: Changes to the main container, and added containers.
+                              properties:
+                                args:
+                                  description: For added containers only.
+                                  items:
+                                    type: string
+                                  type: array
+                                command:
+                                  description: For added containers only.
+                                  items:
+                                    type: string
+                                  type: array
+                                image:
+                                  description: For added containers only.
+                                  type: string
+                                name:
+                                  description: The name that entries are merged by.
+                                  maxLength: 63
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              x-kubernetes-validations:
+                              - message: >-
+                                  the Job's container is named worker, and its image and command are Quorate's;
+                                  any other needs an image
+                                rule: "self.name == 'worker' ? !(has(self.image) || has(self.command) || has(self.args)) : has(self.image)"
+                            maxItems: 32
+                            type: array
+                          volumes:
+                            description: Added volumes.
+                            items:
+                              description: Added volumes.
+                              properties:
+                                name:
+                                  description: The name that entries are merged by.
+                                  maxLength: 63
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            maxItems: 32
+                            type: array
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  schedule:
+                    default: 0 * * * *
+                    description: >-
+                      When, in cron's syntax or as @hourly or @daily. The first backup is taken at
+                      once.
+                    maxLength: 128
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be five cron fields such as 0 */6 * * *, or @hourly, @daily or @weekly; a
+                        zone goes in timeZone
+                      rule: >-
+                        self.matches('(?i)^\\s*(@(hourly|daily|weekly|monthly|yearly|annually)|[-0-9a-z*?/,#+]+(\\s+[-0-9a-z*?/,#+]+){4,5})\\s*$')
+                  timeZone:
+                    default: UTC
+                    description: The schedule's time zone, such as Europe/Berlin.
+                    maxLength: 64
+                    type: string
+                  to:
+                    description: The folder to write under.
+                    properties:
+                      claim:
+                        description: A PersistentVolumeClaim in this namespace.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the PersistentVolumeClaim's name, with no namespace
+                          rule: >-
+                            self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      path:
+                        description: A path within the claim.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must stay within the claim, with no ..
+                          rule: "!self.matches('(^|/)[.][.](/|$)')"
+                      secret:
+                        description: >-
+                          A Secret with the provider's usual variables, such as AWS_ACCESS_KEY_ID,
+                          AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL, and perhaps `ca.crt`. Without one, the
+                          Job's own identity is used.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the Secret's name, with no namespace
+                          rule: >-
+                            self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      url:
+                        description: s3://bucket/path, gs://bucket/path or az://container/path.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be s3://bucket/path, gs://bucket/path or az://container/path; an endpoint
+                            or a key goes in the Secret
+                          rule: >-
+                            self.matches('(?i)^(s3|gs|az)://[-a-z0-9._]+(/[^?#]*)?$') &&
+                            !self.matches('(^|/)[.][.](/|$)')
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either url, with secret; or claim, with path
+                      rule: "has(self.url) ? !has(self.claim) && !has(self.path) : has(self.claim) && !has(self.secret)"
+                required:
+                - to
+                type: object
               credentialsSecret:
                 description: >-
                   A Secret in this namespace with any of `ca.crt`; `tls.crt` and `tls.key`;
@@ -59,7 +222,7 @@ spec:
                 maxLength: 253
                 type: string
                 x-kubernetes-validations:
-                - message: must be the name of a Secret, with no namespace
+                - message: must be the Secret's name, with no namespace
                   rule: >-
                     self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
               discovery:
@@ -154,7 +317,7 @@ spec:
                           maxLength: 253
                           type: string
                           x-kubernetes-validations:
-                          - message: must be the name of a Secret, with no namespace
+                          - message: must be the Secret's name, with no namespace
                             rule: >-
                               self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                         name:
@@ -225,18 +388,34 @@ spec:
               rule: >-
                 has(self.protocol) == has(oldSelf.protocol) && (!has(self.protocol) ||
                 self.protocol == oldSelf.protocol)
+            - message: "remove backup: only etcd can be backed up"
+              rule: self.protocol == 'Etcd' || !has(self.backup)
           status:
             default:
               observedGeneration: -1
             description: What Quorate has seen of the cluster.
             properties:
+              backup:
+                description: "With `backup`: the latest backups."
+                properties:
+                  lastGood:
+                    description: The latest EtcdBackup that worked, scheduled or not.
+                    type: string
+                  lastGoodAt:
+                    description: When that one finished.
+                    format: date-time
+                    type: string
+                  lastScheduled:
+                    description: The latest EtcdBackup that the schedule made.
+                    type: string
+                type: object
               clusterId:
                 description: The cluster's ID, in hex.
                 type: string
               conditions:
                 description: >-
-                  Ready, Available, Progressing, Degraded and Stalled; and Published, with
-                  `publish`.
+                  Ready, Available, Progressing, Degraded and Stalled; Published with `publish`;
+                  BackedUp with `backup`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

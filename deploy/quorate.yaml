@@ -27,8 +27,17 @@ rules:
     resources: [etcdclusters, externalclusters]
     verbs: [get, list, watch, patch]
   - apiGroups: [quorate.dev]
-    resources: [etcdclusters/status, externalclusters/status]
+    resources: [etcdbackups]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [quorate.dev]
+    resources: [etcdrestores]
+    verbs: [list, watch]
+  - apiGroups: [quorate.dev]
+    resources: [etcdclusters/status, externalclusters/status, etcdbackups/status, etcdrestores/status]
     verbs: [patch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, create, delete]
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims, services, secrets, configmaps]
     verbs: [get, list, watch, create, patch, delete]
@@ -169,6 +178,8 @@ spec:
           args:
             - operator
             - --lease=quorate
+            - --image=quorate:0.1.0
+            - --assigned-user=false
             - --etcd-image=gcr.io/etcd-development/etcd
             - --cluster-domain=cluster.local
             - --read-nodes=true

@@ -1,7 +1,7 @@
 //! Quorate runs etcd clusters on Kubernetes, and watches etcd and TiDB PD clusters that run elsewhere.
 //!
 //! `docs/architecture.md` describes the layers. Imports point down this list, never up: `cli`, `controller`,
-//! `monitor`, `client`, `platform`, `plan`, `render`, `pki`, `health`, `api`.
+//! `publish`, `gateway` and `snapshot`, `monitor`, `client`, `platform`, `plan`, `render`, `pki`, `health`, `api`.
 
 pub mod api;
 pub mod cli;
@@ -17,3 +17,4 @@ pub mod publish;
 pub mod render;
 #[cfg(test)]
 mod sim;
+pub mod snapshot;

@@ -11,6 +11,7 @@ clusterDomain: cluster.local
 replicaCount: 2
 watchNamespaces: []
 readNodes: null
+assignedUser: null
 
 crds:
   install: true

@@ -3,12 +3,25 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{EtcdCluster, ExternalCluster, rules, rules::Rule};
+use super::{EtcdBackup, EtcdCluster, EtcdRestore, ExternalCluster, rules, rules::Rule};
 
 pub fn all() -> Vec<Value> {
     vec![
         finish::<EtcdCluster>(rules::etcd_cluster(), cluster_columns()),
         finish::<ExternalCluster>(rules::external_cluster(), cluster_columns()),
+        finish::<EtcdBackup>(
+            rules::backup(),
+            vec![
+                column("Cluster", "string", ".spec.cluster.name"),
+                column("Revision", "integer", ".status.revision"),
+                column("Bytes", "integer", ".status.size"),
+                column("Took", "string", ".status.duration"),
+            ],
+        ),
+        finish::<EtcdRestore>(
+            rules::restore(),
+            vec![column("Cluster", "string", ".spec.cluster"), column("Revision", "integer", ".status.revision")],
+        ),
     ]
 }
 

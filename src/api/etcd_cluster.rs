@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClusterStatus, HealthSpec, PodTemplate, PublishSpec, Quantity, Release, Span, Version, flags::Config, names::Names,
+    BackupSpec, ClusterStatus, HealthSpec, PodTemplate, PublishSpec, Quantity, Release, Source, Span, Version,
+    flags::Config, names::Names,
 };
 
 /// What the cluster should be. Only `version` is required.
@@ -51,6 +52,10 @@ pub struct EtcdClusterSpec {
     /// What happens to a member that stays down.
     #[serde(default)]
     pub repair: RepairSpec,
+    /// Scheduled backups, and one before each upgrade to a new minor version.
+    pub backup: Option<BackupSpec>,
+    /// Founds the cluster from a snapshot. It has no effect once there are volumes, and may be removed then.
+    pub bootstrap: Option<BootstrapSpec>,
     /// Where to publish the addresses of the members that are proved healthy.
     pub publish: Option<PublishSpec>,
     /// Observe, report and renew certificates, and change nothing else. Missing Pods are not recreated.
@@ -224,4 +229,10 @@ pub struct SecretKey {
 
 fn password() -> String {
     "password".into()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BootstrapSpec {
+    /// A backup or a file.
+    pub from: Source,
 }

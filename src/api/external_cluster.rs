@@ -2,7 +2,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterStatus, HealthSpec, PublishSpec};
+use super::{BackupSpec, ClusterStatus, HealthSpec, PublishSpec};
 
 /// Where the cluster is, and how to ask it.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +32,8 @@ pub struct ExternalClusterSpec {
     /// How members are probed.
     #[serde(default)]
     pub health: HealthSpec,
+    /// Etcd only: scheduled backups. The credentials must be root's if auth is on.
+    pub backup: Option<BackupSpec>,
     /// Where to publish the addresses of the members that are proved healthy.
     pub publish: Option<PublishSpec>,
 }

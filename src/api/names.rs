@@ -10,6 +10,12 @@ pub const VOTER_LABEL: &str = "quorate.dev/voter";
 /// On published records: the UID of the resource that keeps them, and which of its targets they are.
 pub const PUBLISHER_LABEL: &str = "quorate.dev/publisher";
 pub const TARGET_LABEL: &str = "quorate.dev/target";
+/// On the claims of a cluster that a restore replaced. Only a person deletes them.
+pub const RETIRED_LABEL: &str = "quorate.dev/retired";
+/// On the backups that a schedule made. Without it, one is never pruned.
+pub const SCHEDULED_LABEL: &str = "quorate.dev/scheduled";
+/// On a Job's Pods, in place of the cluster label, which users' anti-affinity rules select.
+pub const WORKER_LABEL: &str = "quorate.dev/worker";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "quorate";
 
@@ -36,10 +42,16 @@ pub const REPLACE_ANNOTATION: &str = "quorate.dev/replace";
 /// A founder's readiness gate. The kubelet can only honour it after it has seen the fuse.
 pub const FUSE_GATE: &str = "quorate.dev/fused";
 pub const CONTAINER: &str = "etcd";
+pub const WORKER_CONTAINER: &str = "worker";
 
 pub const CLIENT_PORT: u16 = 2379;
 pub const PEER_PORT: u16 = 2380;
 pub const METRICS_PORT: u16 = 2381;
+
+/// Selects the objects of every managed cluster.
+pub fn selector() -> String {
+    format!("{MANAGED_BY_LABEL}={MANAGER},!{PUBLISHER_LABEL},{CLUSTER_LABEL}")
+}
 
 /// The `N` in a member's name `NAME-N`. It is never used twice.
 pub type Ordinal = u32;
@@ -103,6 +115,6 @@ impl Names {
     }
 
     pub fn selector(&self) -> String {
-        format!("{MANAGED_BY_LABEL}={MANAGER},!{PUBLISHER_LABEL},{CLUSTER_LABEL}={}", self.cluster)
+        format!("{}={}", selector(), self.cluster)
     }
 }

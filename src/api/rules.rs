@@ -4,19 +4,19 @@ use super::version::{MINORS, Minor};
 
 /// A CEL rule on the field at a dotted path, where `*` stands for a list's items or a map's values.
 pub struct Rule {
-    pub path: &'static str,
+    pub path: String,
     pub rule: String,
     pub message: String,
 }
 
-fn rule(path: &'static str, rule: impl Into<String>, message: impl Into<String>) -> Rule {
-    Rule { path, rule: rule.into(), message: message.into() }
+fn rule(path: &str, rule: impl Into<String>, message: impl Into<String>) -> Rule {
+    Rule { path: path.into(), rule: rule.into(), message: message.into() }
 }
 
 const LABEL: &str = "[a-z]([-a-z0-9]*[a-z0-9])?";
 const DNS_NAME: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*";
 
-fn span(path: &'static str, least: &str, most: &str) -> Rule {
+fn span(path: &str, least: &str, most: &str) -> Rule {
     let well_formed = "type(self) == string && self.matches('^([0-9]{1,6}([.][0-9]+)?(ms|s|m|h))+$')";
     rule(
         path,
@@ -25,18 +25,18 @@ fn span(path: &'static str, least: &str, most: &str) -> Rule {
     )
 }
 
-fn object_name(path: &'static str, kind: &str) -> Rule {
-    rule(path, format!("self.matches('^{DNS_NAME}$')"), format!("must be the name of a {kind}, with no namespace"))
+fn object_name(path: &str, kind: &str) -> Rule {
+    rule(path, format!("self.matches('^{DNS_NAME}$')"), format!("must be the {kind}'s name, with no namespace"))
 }
 
 /// Transition rules only run when both sides have the field, so optional ones are judged from their parent.
-fn fixed(parent: &'static str, field: &str, why: &str) -> Rule {
+fn fixed(parent: &str, field: &str, why: &str) -> Rule {
     let same =
         format!("has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})");
     rule(parent, same, format!("{field} cannot be changed: {why}"))
 }
 
-fn service_name(path: &'static str) -> Rule {
+fn service_name(path: &str) -> Rule {
     rule(
         path,
         format!("self.matches('^{LABEL}$')"),
@@ -46,7 +46,17 @@ fn service_name(path: &'static str) -> Rule {
 
 /// For the fields that both cluster kinds have.
 fn shared() -> Vec<Rule> {
-    vec![
+    let mut rules = vec![
+        rule(
+            "spec.backup.schedule",
+            r"self.matches('(?i)^\\s*(@(hourly|daily|weekly|monthly|yearly|annually)|[-0-9a-z*?/,#+]+(\\s+[-0-9a-z*?/,#+]+){4,5})\\s*$')",
+            "must be five cron fields such as 0 */6 * * *, or @hourly, @daily or @weekly; a zone goes in timeZone",
+        ),
+        rule(
+            "spec.backup.podTemplate.spec.containers.*",
+            "self.name == 'worker' ? !(has(self.image) || has(self.command) || has(self.args)) : has(self.image)",
+            "the Job's container is named worker, and its image and command are Quorate's; any other needs an image",
+        ),
         span("spec.health.interval", "250ms", "5m"),
         span("spec.health.timeout", "500ms", "1m"),
         rule(
@@ -71,7 +81,43 @@ fn shared() -> Vec<Rule> {
             "self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",
             "must be the name of a namespace",
         ),
+    ];
+    rules.extend(location("spec.backup.to"));
+    rules
+}
+
+fn location(path: &str) -> [Rule; 5] {
+    let at = |field| format!("{path}.{field}");
+    let no_way_up = "!self.matches('(^|/)[.][.](/|$)')";
+    [
+        rule(
+            path,
+            "has(self.url) ? !has(self.claim) && !has(self.path) : has(self.claim) && !has(self.secret)",
+            "set either url, with secret; or claim, with path",
+        ),
+        rule(
+            &at("url"),
+            format!("self.matches('(?i)^(s3|gs|az)://[-a-z0-9._]+(/[^?#]*)?$') && {no_way_up}"),
+            "must be s3://bucket/path, gs://bucket/path or az://container/path; an endpoint or a key goes in the Secret",
+        ),
+        rule(&at("path"), no_way_up, "must stay within the claim, with no .."),
+        object_name(&at("secret"), "Secret"),
+        object_name(&at("claim"), "PersistentVolumeClaim"),
     ]
+}
+
+fn source(path: &str, choices: &str) -> Vec<Rule> {
+    let mut rules = vec![
+        rule(
+            path,
+            "[has(self.backup), has(self.file), has(self.survivor)].exists_one(set, set)",
+            format!("set exactly one of {choices}"),
+        ),
+        object_name(&format!("{path}.backup"), "EtcdBackup"),
+        rule(&format!("{path}.file"), "!has(self.claim) || has(self.path)", "set path to the snapshot's file"),
+    ];
+    rules.extend(location(&format!("{path}.file")));
+    rules
 }
 
 fn version() -> Rule {
@@ -195,7 +241,14 @@ pub fn etcd_cluster() -> Vec<Rule> {
             "cannot be changed to or from Plain: etcd serves one scheme on a port, so every client would be cut off at once",
         ),
         object_name("spec.auth.rootPasswordSecret.name", "Secret"),
+        rule("spec.bootstrap.from", "!has(self.survivor)", "a new cluster has no survivor; that is for an EtcdRestore"),
+        rule(
+            "",
+            "!has(self.spec.bootstrap) || (has(oldSelf.spec.bootstrap) && (self.spec.bootstrap == oldSelf.spec.bootstrap || !has(oldSelf.status.clusterId)))",
+            "spec.bootstrap is only for a new cluster; to replace this one's data, apply an EtcdRestore",
+        ),
     ];
+    rules.extend(source("spec.bootstrap.from", "backup and file"));
     rules.extend(version_steps());
     rules.extend(shared());
     rules
@@ -218,7 +271,27 @@ pub fn external_cluster() -> Vec<Rule> {
             "must be a DNS name from the members' certificates; leave it out to check the address that is dialled",
         ),
         fixed("spec", "protocol", "make a new resource for a different cluster"),
+        rule("spec", "self.protocol == 'Etcd' || !has(self.backup)", "remove backup: only etcd can be backed up"),
     ];
     rules.extend(shared());
+    rules
+}
+
+pub fn backup() -> Vec<Rule> {
+    let mut rules = vec![
+        object_name("spec.cluster.name", "cluster"),
+        rule("spec", "self == oldSelf", "a backup cannot be edited; make another"),
+    ];
+    rules.extend(location("spec.to"));
+    rules
+}
+
+pub fn restore() -> Vec<Rule> {
+    let mut rules = vec![
+        object_name("spec.cluster", "EtcdCluster"),
+        rule("spec.replaces", "self.matches('^[0-9a-fA-F]+$')", "must be the cluster's status.clusterId, in hex"),
+    ];
+    rules.extend(["cluster", "replaces", "from"].map(|field| fixed("spec", field, "make another EtcdRestore")));
+    rules.extend(source("spec.from", "backup, file and survivor: {}"));
     rules
 }

@@ -1,4 +1,4 @@
-//! The status of both cluster kinds. It holds nothing that ticks, so a cluster at rest costs no writes.
+//! The status that kinds share. It holds nothing that ticks, so a cluster at rest costs no writes.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, MemberId, PublishedStatus};
+use super::{ClusterId, MemberId, PublishedStatus, ScheduleStatus};
 
 /// What Quorate has seen of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,7 +39,10 @@ pub struct ClusterStatus {
     /// With `publish`: the targets, counted as members are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub published: Option<PublishedStatus>,
-    /// Ready, Available, Progressing, Degraded and Stalled; and Published, with `publish`.
+    /// With `backup`: the latest backups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<ScheduleStatus>,
+    /// Ready, Available, Progressing, Degraded and Stalled; Published with `publish`; BackedUp with `backup`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -51,8 +54,39 @@ fn unobserved() -> i64 {
 }
 
 impl ClusterStatus {
+    pub fn is_available(&self) -> bool {
+        self.condition("Available").is_some_and(|available| available.status == "True")
+    }
+
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+}
+
+// What backups and restores have in common.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskStatus {
+    /// The generation of the spec that this status describes; -1 until the first reconcile.
+    #[serde(default = "unobserved")]
+    pub observed_generation: i64,
+    /// When it worked, or was given up. After that nothing more is done for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Time>,
+    /// Ready and Stalled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl TaskStatus {
+    pub fn ready(&self) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == "Ready")
+    }
+
+    /// Whether it worked, once it is over.
+    pub fn outcome(&self) -> Option<bool> {
+        self.finished_at.as_ref().map(|_| self.ready().is_some_and(|ready| ready.status == "True"))
     }
 }
 

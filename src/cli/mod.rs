@@ -2,6 +2,7 @@
 
 mod gateway;
 mod operator;
+mod worker;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -35,6 +36,8 @@ enum Command {
         /// Print only this one, such as etcdclusters.
         plural: Option<String>,
     },
+    #[command(hide = true)]
+    Worker(worker::Options),
 }
 
 #[derive(Args)]
@@ -75,7 +78,7 @@ pub fn main() -> ExitCode {
         outcome
     });
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("error: {}", api::cause(&*error));
             ExitCode::FAILURE
@@ -83,12 +86,14 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn run(command: Command) -> Result<(), BoxError> {
+async fn run(command: Command) -> Result<ExitCode, BoxError> {
     match command {
-        Command::Operator(options) => operator::run(options).await,
-        Command::Gateway(options) => gateway::run(options).await,
-        Command::Crds { plural } => print_crds(plural.as_deref()),
+        Command::Operator(options) => operator::run(options).await?,
+        Command::Gateway(options) => gateway::run(options).await?,
+        Command::Crds { plural } => print_crds(plural.as_deref())?,
+        Command::Worker(options) => return worker::run(options).await,
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print_crds(plural: Option<&str>) -> Result<(), BoxError> {

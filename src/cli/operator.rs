@@ -31,6 +31,12 @@ pub struct Options {
     /// The etcd image, without a tag, for clusters that name none.
     #[arg(long, default_value = "gcr.io/etcd-development/etcd")]
     etcd_image: String,
+    /// This program's own image, which backup and restore Jobs run.
+    #[arg(long, default_value = concat!("quorate:", env!("CARGO_PKG_VERSION")))]
+    image: String,
+    /// Whether the platform gives Pods their user and group, as OpenShift does.
+    #[arg(long, action = ArgAction::Set, default_value_t = false)]
+    assigned_user: bool,
     /// The Kubernetes cluster's DNS domain.
     #[arg(long, default_value = "cluster.local")]
     cluster_domain: String,
@@ -67,7 +73,12 @@ pub async fn run(options: Options) -> Result<(), BoxError> {
     let operator = Operator {
         // Checked at each request too, for a process that was frozen past its tenure and has not noticed yet.
         client: api::bounded(client, usize::MAX, move || tenure.leads()),
-        site: Site { etcd_image: options.etcd_image, cluster_domain: options.cluster_domain.trim_matches('.').into() },
+        site: Site {
+            image: options.image,
+            assigned_user: options.assigned_user,
+            etcd_image: options.etcd_image,
+            cluster_domain: options.cluster_domain.trim_matches('.').into(),
+        },
         namespaces: options.watch_namespaces,
         read_nodes: options.read_nodes,
         watches: watches.clone(),

@@ -3,11 +3,11 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fmt::Debug,
-    pin::pin,
+    future::ready,
     sync::{Arc, Mutex},
 };
 
-use futures::StreamExt;
+use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{
@@ -15,12 +15,15 @@ use k8s_openapi::{
         policy::v1::PodDisruptionBudget,
     },
 };
-use kube::{Resource, ResourceExt, runtime::watcher::Event};
+use kube::{Resource, ResourceExt, core::DeserializeGuard, runtime::watcher::Event};
 use serde::de::DeserializeOwned;
 
 use super::Scope;
 use crate::{
-    api::names::{self, Names},
+    api::{
+        EtcdBackup, EtcdRestore,
+        names::{self, Names},
+    },
     platform::lock,
 };
 
@@ -37,10 +40,13 @@ pub struct Caches {
     pub secrets: Cache<Secret>,
     pub services: Cache<Service>,
     pub budgets: Cache<PodDisruptionBudget>,
+    /// These two are by the cluster that they name.
+    pub backups: Cache<EtcdBackup>,
+    pub restores: Cache<EtcdRestore>,
 }
 
 impl Caches {
-    pub async fn follow(&self, scope: &Scope, wake: Wake<'_>) {
+    pub async fn follow(&self, scope: &Scope, wake: Wake<'_>, wake_either_kind: Wake<'_>) {
         let [pods, claims, states, secrets, services, budgets] = WATCHES;
         let slim = |pod: &mut Pod| {
             pod.spec = pod.spec.take().map(|spec| PodSpec {
@@ -50,14 +56,42 @@ impl Caches {
             });
         };
         tokio::join!(
-            self.pods.follow(pods, scope, wake, slim),
-            self.claims.follow(claims, scope, wake, |_| ()),
-            self.states.follow(states, scope, wake, |_| ()),
-            self.secrets.follow(secrets, scope, wake, |_| ()),
-            self.services.follow(services, scope, wake, |_| ()),
-            self.budgets.follow(budgets, scope, wake, |_| ()),
+            self.pods.follow(labelled(pods, scope), wake, owner, slim),
+            self.claims.follow(labelled(claims, scope), wake, owner, |_| ()),
+            self.states.follow(labelled(states, scope), wake, owner, |_| ()),
+            self.secrets.follow(labelled(secrets, scope), wake, owner, |_| ()),
+            self.services.follow(labelled(services, scope), wake, owner, |_| ()),
+            self.budgets.follow(labelled(budgets, scope), wake, owner, |_| ()),
+            self.backups.follow(readable("backups-by-cluster", scope), wake_either_kind, EtcdBackup::names, |_| ()),
+            self.restores.follow(readable("restores-by-cluster", scope), wake, EtcdRestore::names, |_| ()),
         );
     }
+}
+
+pub trait Cached:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + 'static
+{
+}
+
+impl<K> Cached for K where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + 'static
+{
+}
+
+fn labelled<K: Cached>(watch: &'static str, scope: &Scope) -> BoxStream<'static, Event<K>> {
+    scope.watches.watch(watch, scope.watched(), &names::selector()).boxed()
+}
+
+/// Leaves out what cannot be decoded. Its own controller reports that.
+fn readable<K: Cached>(watch: &'static str, scope: &Scope) -> BoxStream<'static, Event<K>> {
+    let decoded = |event: Event<DeserializeGuard<K>>| match event {
+        Event::Init => Some(Event::Init),
+        Event::InitDone => Some(Event::InitDone),
+        Event::InitApply(object) => object.0.ok().map(Event::InitApply),
+        Event::Apply(object) => object.0.ok().map(Event::Apply),
+        Event::Delete(object) => object.0.ok().map(Event::Delete),
+    };
+    scope.watches.watch(watch, scope.watched(), "").filter_map(move |event| ready(decoded(event))).boxed()
 }
 
 pub struct Cache<K>(Mutex<Option<HashMap<Names, ByName<K>>>>);
@@ -68,24 +102,19 @@ impl<K> Default for Cache<K> {
     }
 }
 
-impl<K> Cache<K>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + 'static,
-{
+impl<K: Cached> Cache<K> {
     /// Absent until the first list is in: not knowing is not the same as there being none.
     pub fn of(&self, names: &Names) -> Option<ByName<K>> {
         lock(&self.0).as_ref().map(|clusters| clusters.get(names).cloned().unwrap_or_default())
     }
 
-    async fn follow(&self, watch: &'static str, scope: &Scope, wake: Wake<'_>, slim: fn(&mut K)) {
-        let labels = format!(
-            "{}={},!{},{}",
-            names::MANAGED_BY_LABEL,
-            names::MANAGER,
-            names::PUBLISHER_LABEL,
-            names::CLUSTER_LABEL
-        );
-        let mut events = pin!(scope.watches.watch(watch, scope.watched::<K>(), &labels));
+    async fn follow(
+        &self,
+        mut events: BoxStream<'_, Event<K>>,
+        wake: Wake<'_>,
+        owner: fn(&K) -> Names,
+        slim: fn(&mut K),
+    ) {
         let mut listed = HashMap::new();
         let put = |clusters: &mut HashMap<Names, ByName<K>>, mut object: K| {
             object.meta_mut().managed_fields = None;
@@ -129,7 +158,7 @@ where
     }
 }
 
-fn owner(object: &impl ResourceExt) -> Names {
+fn owner<K: Cached>(object: &K) -> Names {
     let cluster = object.labels().get(names::CLUSTER_LABEL).cloned().unwrap_or_default();
     Names { namespace: object.namespace().unwrap_or_default(), cluster }
 }

@@ -3,7 +3,6 @@
 
 use std::{
     collections::HashMap,
-    fmt::Debug,
     panic::AssertUnwindSafe,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
@@ -13,20 +12,20 @@ use futures::{
     FutureExt, Stream, StreamExt,
     channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
 };
-use k8s_openapi::{NamespaceResourceScope, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use kube::{
     Resource, ResourceExt,
     core::DeserializeGuard,
     runtime::{Controller, WatchStreamExt, controller::Action, reflector, reflector::ObjectRef, watcher::Event},
 };
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
 use serde_json::json;
 use tracing::{Instrument, error, warn};
 
-use super::{Scope, events};
+use super::{Scope, cache::Cached, events};
 use crate::{
-    api::ClusterStatus,
-    health::{Reason, Report},
+    api::{BackupStatus, ClusterStatus, RestoreStatus},
+    health::{Progress, Reason, Report},
     monitor::Wake,
     platform::{backoff::Backoff, lock, objects::Failure},
 };
@@ -50,9 +49,23 @@ impl Status for ClusterStatus {
     }
 }
 
-pub trait Kind:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + Sync + 'static
-{
+macro_rules! task_status {
+    ($($status:ty),*) => {$(
+        impl Status for $status {
+            fn stalled(why: Reason, generation: i64, before: &Self) -> Self {
+                Self { task: Progress::Stalled(why).of_task(false, generation, &before.task, Timestamp::now()), ..before.clone() }
+            }
+
+            fn events(before: &Self, after: &Self) -> Vec<(bool, Reason)> {
+                events::at_end(&before.task, &after.task).into_iter().collect()
+            }
+        }
+    )*};
+}
+
+task_status!(BackupStatus, RestoreStatus);
+
+pub trait Kind: Cached + Sync {
     const WATCH: &'static str;
     type Status: Status;
     /// Dropped when the resource goes, and with it everything that runs for the resource.

@@ -1,14 +1,20 @@
 //! The events that a change of status calls for. They follow transitions, so none repeats.
 
 use crate::{
-    api::{ClusterStatus, MemberState, Role},
+    api::{ClusterStatus, MemberState, Role, TaskStatus},
     health::Reason,
 };
+
+pub fn at_end(before: &TaskStatus, after: &TaskStatus) -> Option<(bool, Reason)> {
+    let worked = after.outcome().filter(|_| before.outcome().is_none())?;
+    Some((!worked, Reason::new(if worked { "Ready" } else { "Stalled" }, after.ready()?.message.clone())))
+}
 
 /// Each with whether it is a warning.
 pub fn between(before: &ClusterStatus, after: &ClusterStatus) -> Vec<(bool, Reason)> {
     let mut events = Vec::new();
-    let founding = after.condition("Available").is_some_and(|available| available.reason == "Founding");
+    let founding =
+        after.condition("Available").is_some_and(|available| matches!(&*available.reason, "Founding" | "Restoring"));
     for member in after.members.iter().filter(|member| !founding && member.role != Some(Role::Learner)) {
         let was = before.members.iter().find(|old| old.name == member.name).map(|old| old.state);
         let (name, why) = (&member.name, member.message.as_deref().unwrap_or_default());
@@ -28,6 +34,7 @@ pub fn between(before: &ClusterStatus, after: &ClusterStatus) -> Vec<(bool, Reas
         ("Degraded", "True", Some("NoSpaceAlarm"), "NoSpaceAlarm"),
         ("Degraded", "True", Some("CorruptAlarm"), "CorruptAlarm"),
         ("Stalled", "True", None, "Stalled"),
+        ("BackedUp", "False", Some("BackupFailed"), "BackupFailed"),
     ] {
         let Some(now) =
             after.condition(type_).filter(|now| now.status == status && only.is_none_or(|only| now.reason == only))

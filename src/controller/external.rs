@@ -14,9 +14,10 @@ use super::{
     metrics::Gauges,
     publishing::{self, Publishing},
     reference::Reference,
+    schedule::Schedule,
 };
 use crate::{
-    api::{ClusterStatus, Discovery, Endpoint, ExternalCluster, Protocol},
+    api::{ClusterKind, ClusterStatus, Discovery, Endpoint, ExternalCluster, Protocol, names::Names},
     client::{Credentials, Route},
     health::{Progress, Reason, Report, discovery::Directory},
     monitor::{Discoverer, Monitor, Settings, Wake},
@@ -75,8 +76,14 @@ impl Kind for ExternalCluster {
         let mut status = ClusterStatus { stores: survey.stores, ..report.status(generation, before, Timestamp::now()) };
         let (publish, proven) = ((self, self.spec.publish.as_ref()), publishing::proven(report.rows.iter()));
         let publishing = memory.publishing.reconcile(publish, proven, (before, &mut status), scope).await;
+        let mut backing_up = None;
+        if let Some(spec) = &self.spec.backup {
+            let names = Names { namespace: self.namespace().unwrap_or_default(), cluster: self.name_any() };
+            let schedule = Schedule { names, kind: ClusterKind::ExternalCluster, spec, scope };
+            backing_up = schedule.reconcile(true, before, &mut status).await;
+        }
         lock(&memory.gauges).update(&status, again.unwrap_or_default());
-        Outcome { status: Some(status), again: again.into_iter().chain(publishing).min() }
+        Outcome { status: Some(status), again: [again, publishing, backing_up].into_iter().flatten().min() }
     }
 }
 
@@ -139,6 +146,16 @@ impl ExternalCluster {
             progress = Progress::Progressing(Reason::new("Discovering", "Waiting for the cluster's member list."));
         }
         let wanted = self.spec.expected_members.unwrap_or(0);
-        (Report { rows, wanted, cluster_id: discoverer.directory.cluster, progress, closed: None, way_out: "" }, again)
+        (
+            Report {
+                rows,
+                wanted,
+                cluster_id: discoverer.directory.cluster,
+                progress,
+                closed: None,
+                way_out: String::new(),
+            },
+            again,
+        )
     }
 }

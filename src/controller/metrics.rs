@@ -120,6 +120,16 @@ impl Samples {
             let more = [("type", condition.type_.as_str()), ("status", condition.status.as_str())];
             self.add("cluster_condition", "1 for each condition's current status", labels, &more, 1.0);
         }
+        if let Some(backup) = &status.backup {
+            let (help, at) = ("When the last good backup finished; 0 if there is none", backup.last_good_at.as_ref());
+            self.add(
+                "cluster_last_backup_timestamp_seconds",
+                help,
+                labels,
+                &[],
+                at.map_or(0, |at| at.0.as_second()) as f64,
+            );
+        }
         let backoff = gauges.backoff.as_secs_f64();
         self.add("cluster_backoff_seconds", "The wait before a failed change is retried", labels, &[], backoff);
         for (certificate, at) in &gauges.expiries {

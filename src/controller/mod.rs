@@ -1,15 +1,20 @@
 //! One kube-runtime controller a kind, for each watched namespace. They run only while this replica leads.
 
+mod backup;
 mod cache;
 mod driver;
 pub mod etcd;
 mod events;
 mod external;
 mod finalizer;
+mod job;
 pub mod metrics;
 mod nodes;
+mod pod_status;
 mod publishing;
 mod reference;
+mod restore;
+mod schedule;
 
 use std::sync::Arc;
 
@@ -19,8 +24,12 @@ use kube::{Api, Client, Resource};
 
 use self::{driver::Waker, metrics::Metrics, nodes::Nodes, reference::References};
 use crate::{
-    api::{EtcdCluster, ExternalCluster},
-    platform::{objects::Objects, watch::Watches},
+    api::{EtcdBackup, EtcdCluster, EtcdRestore, ExternalCluster, names::Names},
+    health::Reason,
+    platform::{
+        objects::{Failure, Objects},
+        watch::Watches,
+    },
     render::Site,
 };
 
@@ -58,6 +67,15 @@ impl Scope {
     fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.objects.0.clone(), namespace)
     }
+
+    /// The cluster that a backup or restore names.
+    async fn cluster<K: driver::Kind>(&self, names: &Names) -> Result<K, Failure> {
+        let what = format!("{} {}", K::kind(&()), names.cluster);
+        let found = self.api::<K>(&names.namespace).get_opt(&names.cluster).await;
+        let missing =
+            || Failure::Lasting(Reason::new("ClusterMissing", format!("{what} is not found in this namespace.")));
+        found.map_err(|error| Failure::of(&format!("Reading {what}"), &error))?.ok_or_else(missing)
+    }
 }
 
 impl Operator {
@@ -93,11 +111,19 @@ impl Operator {
         let (managed, managed_wakes) = Waker::<EtcdCluster>::new();
         let (external, external_wakes) = Waker::<ExternalCluster>::new();
         let wake_managed = |namespace: &str, name: &str| managed.wake(namespace, name);
+        let wake_either = |namespace: &str, name: &str| {
+            managed.wake(namespace, name);
+            external.wake(namespace, name);
+        };
+        let ((backups, backup_wakes), (restores, restore_wakes)) =
+            (Waker::<EtcdBackup>::new(), Waker::<EtcdRestore>::new());
         tokio::join!(
-            scope.caches.follow(&scope, &wake_managed),
+            scope.caches.follow(&scope, &wake_managed, &wake_either),
+            Box::pin(driver::run(scope.clone(), backups, backup_wakes, futures::stream::pending())),
+            Box::pin(driver::run(scope.clone(), restores, restore_wakes, futures::stream::pending())),
             scope.references.follow(scope.watches.watch("referenced-secrets", scope.watched(), "")),
             driver::run(scope.clone(), managed.clone(), managed_wakes, scope.nodes.changes()),
-            driver::run(scope.clone(), external, external_wakes, futures::stream::pending()),
+            driver::run(scope.clone(), external.clone(), external_wakes, futures::stream::pending()),
         );
     }
 }

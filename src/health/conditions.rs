@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 
 use super::{Alarm, FaultKind, Report, Row, Vitals, quorum};
-use crate::api::{ClusterStatus, MemberState, Tally};
+use crate::api::{ClusterStatus, MemberState, Tally, TaskStatus, work::Flaw};
 
 /// A stable word for programs, and a message that tells a person what to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +54,35 @@ pub enum Progress {
     Stalled(Reason),
 }
 
+impl From<&Flaw> for Reason {
+    fn from(flaw: &Flaw) -> Self {
+        Self::new(flaw.cause.name(), flaw.message.clone())
+    }
+}
+
+impl Progress {
+    /// The status of a backup or restore. Only one that has worked is at rest.
+    pub fn of_task(self, over: bool, generation: i64, before: &TaskStatus, now: Timestamp) -> TaskStatus {
+        let (ready, stalled) = (matches!(self, Self::Resting(_)), matches!(self, Self::Stalled(_)));
+        let why = match self {
+            Self::Settled => Reason::new("Queued", "Waiting for the operator to take it up."),
+            Self::Resting(why) | Self::Tending(why) | Self::Progressing(why) | Self::Stalled(why) => why,
+        };
+        let stall = if stalled { why.clone() } else { not_stalled() };
+        let conditions = [("Ready", ready, why), ("Stalled", stalled, stall)]
+            .map(|(type_, holds, why)| why.condition(type_, Some(holds), generation, &before.conditions, now));
+        TaskStatus {
+            observed_generation: generation,
+            finished_at: over.then_some(Time(now)),
+            conditions: conditions.into(),
+        }
+    }
+}
+
+fn not_stalled() -> Reason {
+    Reason::new("NotStalled", "Nothing needs a person.")
+}
+
 type Verdict = (Option<bool>, Reason);
 
 pub(super) fn all(
@@ -66,7 +95,7 @@ pub(super) fn all(
     let available = available(report);
     let degraded = degraded(report, tally, &available);
     let no = |reason, message| (Some(false), Reason::new(reason, message));
-    let fine = no("NotStalled", "Nothing needs a person.");
+    let fine = (Some(false), not_stalled());
     let (progressing, stalled) = match &report.progress {
         Progress::Settled => (no("Settled", "No change is under way."), fine),
         Progress::Resting(why) => ((Some(false), why.clone()), fine),
@@ -172,7 +201,7 @@ mod tests {
             finding,
         };
         let rows = findings.into_iter().enumerate().map(row).collect();
-        Report { rows, wanted: 3, cluster_id: None, progress: Progress::Settled, closed: None, way_out: "" }
+        Report { rows, wanted: 3, cluster_id: None, progress: Progress::Settled, closed: None, way_out: String::new() }
     }
 
     fn verdicts(findings: [Finding; 3]) -> String {

@@ -9,7 +9,7 @@ mod tally;
 mod vitals;
 
 pub use conditions::{Progress, Reason};
-pub use probe::{Alarm, Expect, Fault, FaultKind, Peer, Reading, Roster};
+pub use probe::{Alarm, Expect, Fault, FaultKind, Peer, Reading, Roster, Standing};
 pub use report::{Finding, Report, Row};
 pub use tally::Outcome;
 pub use vitals::Vitals;

@@ -52,6 +52,13 @@ pub enum Alarm {
     Corrupt,
 }
 
+/// How far a member has got, whether or not there is a quorum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Standing {
+    pub revision: i64,
+    pub applied: u64,
+}
+
 pub type Roster = Arc<[Peer]>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

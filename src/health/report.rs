@@ -78,14 +78,14 @@ pub struct Report {
     /// Why clients are not let in, whatever the members say: the cluster is being founded, for one.
     pub closed: Option<Reason>,
     /// What to do about a lost quorum.
-    pub way_out: &'static str,
+    pub way_out: String,
 }
 
 impl Report {
     /// A report on a resource that nothing can be said about.
     pub fn stalled(reason: Reason) -> Self {
         let progress = Progress::Stalled(reason);
-        Self { rows: Vec::new(), wanted: 0, cluster_id: None, progress, closed: None, way_out: "" }
+        Self { rows: Vec::new(), wanted: 0, cluster_id: None, progress, closed: None, way_out: String::new() }
     }
 
     /// Whether some member has yet to be probed for the first time.
@@ -114,6 +114,7 @@ impl Report {
             members,
             stores: None,
             published: None,
+            backup: None,
         }
     }
 }

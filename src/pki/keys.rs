@@ -9,6 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Authority, Error, Pair, expiry};
+use crate::api::names::Ordinal;
 
 pub const FORMAT: u32 = 1;
 const DECADE: Duration = Duration::from_hours(24 * 3650);
@@ -29,6 +30,8 @@ pub struct Keys {
     pub password: String,
     /// One that etcd may have been given already. The operator tries both, so it is never locked out.
     pub next_password: Option<String>,
+    /// The first member that the peer CA was made for.
+    pub first: Ordinal,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -120,7 +123,22 @@ impl Chain {
 impl Keys {
     pub fn new(policy: &Policy) -> Result<Self, Error> {
         let (client, peer) = (Chain::of(policy.client_signer()?), Chain::of(policy.generate("peer")?));
-        Ok(Self { format: FORMAT, client, peer, since: 0, urgent: false, password: String::new(), next_password: None })
+        Ok(Self {
+            format: FORMAT,
+            client,
+            peer,
+            since: 0,
+            urgent: false,
+            password: String::new(),
+            next_password: None,
+            first: 0,
+        })
+    }
+
+    /// After a restore no old member is a peer, clients keep their CA, and etcd must be told the password again.
+    pub fn reborn(&self, first: Ordinal, policy: &Policy) -> Result<Self, Error> {
+        let next_password = self.next_password.clone().or(Some(self.password.clone()).filter(|set| !set.is_empty()));
+        Ok(Self { peer: Chain::of(policy.generate("peer")?), first, next_password, ..self.clone() })
     }
 
     pub fn phase(&self) -> Phase {

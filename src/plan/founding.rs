@@ -10,9 +10,10 @@ pub(super) fn begin(seen: &Observed) -> Decision {
     let (state, selector) = (seen.names.state(), format!("quorate.dev/cluster={}", seen.names.cluster));
     let claims = || seen.members.iter().filter_map(|(ordinal, member)| Some((*ordinal, member.claim.as_ref()?)));
     let kept = || claims().filter(|(_, claim)| !claim.terminating);
+    let current = || kept().filter(|(_, claim)| !claim.retired);
     if Guard::FoundOnce.on() {
-        if let Some((token, (cluster, _))) = kept().find_map(|(_, claim)| Some((&claim.token, claim.mark?))) {
-            if kept().any(|(_, claim)| claim.token != *token) {
+        if let Some((token, (cluster, _))) = current().find_map(|(_, claim)| Some((&claim.token, claim.mark?))) {
+            if current().any(|(_, claim)| claim.token != *token) {
                 let message = format!(
                     "ConfigMap {state} is missing, and the claims labelled {selector} belong to more than one cluster. Delete those that are not wanted, or restore the ConfigMap."
                 );
@@ -24,11 +25,13 @@ pub(super) fn begin(seen: &Observed) -> Decision {
                 fused: true,
                 ..Seat::default()
             };
+            let members =
+                seen.members.iter().filter(|(_, member)| member.claim.as_ref().is_none_or(|claim| !claim.retired));
             let record = Record {
                 cluster_id: Some(cluster),
                 pending: Some(Pending { call: None, turn: 0 }),
                 next: seen.members.keys().max().map_or(0, |last| last + 1),
-                seats: seen.members.iter().map(|(ordinal, member)| (*ordinal, seat(member))).collect(),
+                seats: members.map(|(ordinal, member)| (*ordinal, seat(member))).collect(),
                 ..Record::new(token.clone(), seen.wanted.release.clone())
             };
             return Decision::step(
@@ -53,8 +56,16 @@ pub(super) fn begin(seen: &Observed) -> Decision {
     found(seen, Record::new(seen.spare_token.clone(), seen.wanted.release.clone()))
 }
 
+fn bootstraps(seen: &Observed) -> bool {
+    seen.requests.iter().any(|request| request.replaces.is_none())
+}
+
 fn found(seen: &Observed, mut record: Record) -> Decision {
     record.seats.clear();
+    if bootstraps(seen) {
+        record.founding = Some(Founding { founders: Vec::new(), storage: seen.wanted.storage.clone() });
+        return Decision::step(record, None, None);
+    }
     let founders = (0..seen.wanted.replicas).map(|_| record.seat(Seat::default(), &seen.taken)).collect::<Vec<_>>();
     let names: Vec<_> = founders.iter().map(|ordinal| seen.names.member(*ordinal)).collect();
     record.founding = Some(Founding { founders, storage: seen.wanted.storage.clone() });
@@ -71,7 +82,10 @@ pub(super) fn disagreement(seen: &Observed, record: &Record) -> Option<Decision>
     let odd = seen.members.iter().find(|(ordinal, member)| {
         member.claim.as_ref().is_some_and(|claim| {
             let unfused = record.seats.get(ordinal).is_some_and(|seat| !seat.fused && claim.mark.is_some());
-            !claim.terminating && (claim.token != record.token || **ordinal >= record.next || unfused)
+            // An unmarked claim without a seat is a restore's, or is left from one that failed.
+            let counts = claim.mark.is_some() || record.seats.contains_key(ordinal);
+            let ignored = claim.terminating || claim.retired || **ordinal < record.first;
+            !ignored && ((counts && claim.token != record.token) || **ordinal >= record.next || unfused)
         })
     });
     let message = format!(
@@ -86,20 +100,22 @@ pub(super) fn disagreement(seen: &Observed, record: &Record) -> Option<Decision>
 pub(super) fn start_over(view: &View) -> Option<Decision> {
     let founding = view.record.founding.as_ref()?;
     let outdated = view.wanted.replicas < founding.founders.len() || view.wanted.storage != founding.storage;
-    (outdated && view.record.cluster_id.is_none()).then(|| found(view.seen, view.record.clone()))
+    let outdated = outdated || (founding.founders.is_empty() && !bootstraps(view.seen));
+    let unborn = view.record.cluster_id.is_none() && !view.seated.iter().any(|member| member.seat.fused);
+    (outdated && unborn).then(|| found(view.seen, view.record.clone()))
 }
 
 /// Lets clients in. Two wiped founders that could still say `new` would found an empty cluster with the same ID.
 pub(super) fn open(view: &View) -> Option<Decision> {
-    view.record.founding.as_ref()?;
+    let reason = if view.record.founding.as_ref()?.founders.is_empty() { "Restoring" } else { "Founding" };
     let armed: Vec<_> = view.voters().filter(|member| !is_disarmed(member) && Guard::OpenWhenFused.on()).collect();
     if !armed.is_empty() || view.seen.quorum.is_none() {
         let names: Vec<_> = armed.iter().map(|member| view.name(member.ordinal)).collect();
         let whom = if names.is_empty() { "a quorum".into() } else { names.join(", ") };
-        return Some(Decision::wait("Founding", format!("Waiting for {whom} to start before clients are let in.")));
+        return Some(Decision::wait(reason, format!("Waiting for {whom} to start before clients are let in.")));
     }
     if view.seen.auth != Auth::Settled {
-        return Some(Decision::wait("Founding", "Turning on auth before clients are let in."));
+        return Some(Decision::wait(reason, "Turning on auth before clients are let in."));
     }
     let record = Record { founding: None, ..view.record.clone() };
     Some(Decision::step(record, None, Some(Reason::new("Founded", "The cluster is founded, and clients are let in."))))

@@ -33,6 +33,12 @@ pub enum Guard {
     OneRestart,
     /// A member that fails on a new spec is not replaced for it.
     BlameSpec,
+    /// Old members are stopped for a snapshot only once the new volume is verified.
+    VerifyFirst,
+    /// A restore switches only once every old Pod is gone.
+    StopFirst,
+    /// A restore replaces only the cluster whose ID it names.
+    Consent,
 }
 
 #[cfg(test)]
@@ -60,6 +66,9 @@ impl Guard {
             KeepVolume,
             OneRestart,
             BlameSpec,
+            VerifyFirst,
+            StopFirst,
+            Consent,
         ]
     };
 

@@ -14,8 +14,10 @@ mod leader;
 mod observed;
 mod record;
 mod removal;
+mod restore;
 mod retire;
 mod roll;
+pub mod schedule;
 mod space;
 mod storage;
 mod timers;
@@ -98,6 +100,7 @@ type Rule = fn(&View) -> Option<Decision>;
 
 /// In order of priority. The first that has a step wins, so one rule's wait never blocks another's work.
 const RULES: &[Rule] = &[
+    restore::begin,
     books::update,
     waiting::data_lost,
     waiting::blocked,
@@ -134,7 +137,10 @@ pub fn plan(seen: &Observed, timers: &Timers, now: Instant) -> Plan {
     }
     let Some(record) = &seen.record else { return Plan { chores: Vec::new(), decision: founding::begin(seen) } };
     let view = View::new(seen, record, timers, now);
-    Plan { chores: upkeep::chores(&view), decision: decide(&view) }
+    match &record.restore {
+        Some(restore) => restore::advance(&view, restore),
+        None => Plan { chores: upkeep::chores(&view), decision: decide(&view) },
+    }
 }
 
 pub fn hibernating() -> Reason {

@@ -7,8 +7,9 @@ use crate::{
     api::{
         ClusterId, MemberId, Release,
         names::{Names, Ordinal},
+        work::Flaw,
     },
-    health::{Reason, Vitals, consistency::Verdict},
+    health::{Progress, Reason, Standing, Vitals, consistency::Verdict},
     render::Boot,
 };
 
@@ -39,6 +40,34 @@ pub struct Observed {
     pub taken: Vec<Ordinal>,
     /// Random, for a new cluster.
     pub spare_token: String,
+    /// The restores that are asked for, oldest first.
+    pub requests: Vec<Request>,
+    /// The Job of the restore in flight.
+    pub job: Job<i64>,
+    /// The backup that an upgrade waits for.
+    pub unsaved: Option<Progress>,
+}
+
+/// An EtcdRestore, or `spec.bootstrap`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub id: String,
+    /// Absent for `spec.bootstrap`.
+    pub replaces: Option<ClusterId>,
+    pub survivor: bool,
+    pub assume_stopped: bool,
+    /// What is wrong with the backup that it names.
+    pub flaw: Option<Flaw>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Job<T> {
+    Absent,
+    /// With what holds it up, or why its last try failed.
+    Running(Option<String>),
+    /// It cannot start, and that will not pass by itself.
+    Blocked(Flaw),
+    Over(Result<T, Flaw>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -91,6 +120,8 @@ pub struct Member {
     pub vitals: Option<Vitals>,
     /// Its Service and certificates exist. etcd must not look its name up before that: DNS would cache the miss.
     pub furnished: bool,
+    /// Asked for only to choose a survivor.
+    pub standing: Option<Standing>,
 }
 
 #[derive(Clone, Debug)]
@@ -105,6 +136,8 @@ pub struct Pod {
     /// The node controller clears this when the kubelet falls silent.
     pub ready: bool,
     pub terminating: bool,
+    /// It should have stopped a while ago, so its node is not answering.
+    pub lingers: bool,
     /// The kubelet has given up on it, as after an eviction for lack of memory.
     pub finished: bool,
     pub blocked: Option<Blocked>,
@@ -168,6 +201,8 @@ pub struct Claim {
     pub terminating: bool,
     pub size: u64,
     pub fit: Fit,
+    /// It is labelled as left by a restore.
+    pub retired: bool,
 }
 
 /// How a claim stands to `spec.storage`.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::guard::Guard;
 use crate::{
-    api::{ClusterId, MemberId, Release, Version, names::Ordinal},
+    api::{ClusterId, MemberId, Release, Version, names::Ordinal, work::Flaw},
     health::quorum,
 };
 
@@ -38,6 +38,46 @@ pub struct Record {
     pub failed_joins: u32,
     /// The revision last compacted to, for want of space.
     pub compacted: i64,
+    /// Names below this one belong to a cluster that a restore replaced.
+    pub first: Ordinal,
+    /// That cluster's ID, and the revision that this one began at.
+    pub replaced: Option<ClusterId>,
+    pub floor: i64,
+    /// The restore in flight, and how the latest one ended.
+    pub restore: Option<Restore>,
+    pub restored: Option<Restored>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restore {
+    /// The request's.
+    pub id: String,
+    pub replaces: Option<ClusterId>,
+    /// The new cluster's token, first member and release.
+    pub token: String,
+    pub seed: Ordinal,
+    pub release: Release,
+    /// The highest revision that was seen.
+    pub floor: i64,
+    pub survivor: Option<Ordinal>,
+    /// The voters that could not say how far they had got.
+    pub unheard: Vec<Ordinal>,
+    /// The revision on the new volume, once that is verified.
+    pub outcome: Option<Result<i64, Flaw>>,
+}
+
+impl Restore {
+    /// A survivor must stop to be copied. For a snapshot, the old cluster serves until the new volume is verified.
+    pub fn stops_members(&self) -> bool {
+        self.outcome.as_ref().map_or(self.survivor.is_some() || !Guard::VerifyFirst.on(), Result::is_ok)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restored {
+    pub id: String,
+    /// The revision that was kept, and what that means.
+    pub outcome: Result<(i64, String), Flaw>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +97,7 @@ pub enum Purpose {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Founding {
+    /// None, for a cluster that begins with restored data.
     pub founders: Vec<Ordinal>,
     /// The size and class of their claims.
     pub storage: String,
@@ -110,6 +151,11 @@ impl Record {
             pending: None,
             failed_joins: 0,
             compacted: 0,
+            first: 0,
+            replaced: None,
+            floor: 0,
+            restore: None,
+            restored: None,
         }
     }
 
@@ -145,13 +191,22 @@ impl Record {
         })
     }
 
-    /// Gives a seat to the next name that nobody else holds.
-    pub(super) fn seat(&mut self, seat: Seat, taken: &[Ordinal]) -> Ordinal {
+    /// Uses up the next name that nobody else holds.
+    pub(super) fn name(&mut self, taken: &[Ordinal]) -> Ordinal {
         while taken.contains(&self.next) {
             self.next += 1;
         }
-        self.seats.insert(self.next, seat);
         self.next += 1;
         self.next - 1
+    }
+
+    pub(super) fn seat(&mut self, seat: Seat, taken: &[Ordinal]) -> Ordinal {
+        let ordinal = self.name(taken);
+        self.seats.insert(ordinal, seat);
+        ordinal
+    }
+
+    pub fn seed(&self) -> Option<Ordinal> {
+        self.restore.as_ref().map(|restore| restore.seed)
     }
 }

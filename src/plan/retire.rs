@@ -10,10 +10,11 @@ pub(super) fn old_volume(view: &View) -> Option<Decision> {
     if !whole && Guard::KeepVolume.on() {
         return None;
     }
-    let (&ordinal, _) = view.seen.members.iter().find(|(ordinal, member)| {
+    let (&ordinal, _) = view.seen.members.range(view.record.first..).find(|(ordinal, member)| {
         let former =
             !view.record.seats.contains_key(ordinal) && !view.entries().any(|entry| entry.ordinal == Some(**ordinal));
-        former && member.claim.as_ref().is_some_and(|claim| claim.mark.is_some() && !claim.terminating)
+        former
+            && member.claim.as_ref().is_some_and(|claim| claim.mark.is_some() && !claim.terminating && !claim.retired)
     })?;
     let event =
         Reason::new("VolumeDeleted", format!("Deleting the claim of the former member {}.", view.name(ordinal)));

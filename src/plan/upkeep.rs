@@ -23,8 +23,15 @@ pub enum Chore {
     Label(Ordinal, Labels),
     /// Any change to a Pod makes its kubelet fetch its Secret now, and not within a minute or two.
     Prompt(Ordinal),
-    /// Only ever a Pod that has finished, or to hibernate.
+    /// Only ever a Pod that has finished, to hibernate, or a survivor that is to be copied.
     DeletePod(Ordinal),
+    /// With little patience, for a restore.
+    StopPod(Ordinal),
+    /// Labels the claim of a cluster that a restore replaced.
+    RetireClaim(Ordinal),
+    /// The Job of the restore in flight.
+    CreateJob,
+    DeleteJob,
     /// The Pod of a former member. It is not waited for, because its node may be gone.
     PurgePod(Ordinal),
 }
@@ -40,10 +47,16 @@ pub(super) fn chores(view: &View) -> Vec<Chore> {
         chores.extend(labels.filter(|(has, wants)| has != wants).map(|(_, wants)| Chore::Label(member.ordinal, wants)));
     }
     for (&ordinal, former) in view.seen.members.range(..view.record.next) {
-        if !view.record.seats.contains_key(&ordinal) {
-            chores.extend(former.pod.as_ref().map(|_| Chore::PurgePod(ordinal)));
-            let unused = former.claim.as_ref().filter(|claim| claim.mark.is_none() && !claim.terminating);
-            chores.extend(unused.map(|_| Chore::DeleteClaim(ordinal)));
+        if view.record.seats.contains_key(&ordinal) || view.record.seed() == Some(ordinal) {
+            continue;
+        }
+        chores.extend(former.pod.as_ref().map(|_| Chore::PurgePod(ordinal)));
+        match former.claim.as_ref().filter(|claim| !claim.terminating && !claim.retired) {
+            Some(claim) if ordinal < view.record.first && (claim.mark.is_some() || claim.bound) => {
+                chores.push(Chore::RetireClaim(ordinal))
+            }
+            Some(claim) if claim.mark.is_none() => chores.push(Chore::DeleteClaim(ordinal)),
+            _ => {}
         }
     }
     chores

@@ -40,7 +40,7 @@ pub(super) fn permitted<'a>(view: &View<'a>) -> Option<&'a Release> {
     let same_minor = view.wanted.release.version.minor == view.record.version.minor;
     let safe =
         detour(view).is_none() && !data_is_too_new(view) && (same_minor || view.voters().all(Seated::is_serving));
-    (safe || view.record.cluster_id.is_none()).then_some(&view.wanted.release)
+    ((safe && view.seen.unsaved.is_none()) || view.record.cluster_id.is_none()).then_some(&view.wanted.release)
 }
 
 /// Whether members that serve may be restarted onto the target.
@@ -55,6 +55,9 @@ pub(super) fn prepare(view: &View) -> Option<Decision> {
             "VersionRefused",
             format!("etcd cannot go from {from} straight to {wanted}. Go through {through} first."),
         ));
+    }
+    if let Some(progress) = &view.seen.unsaved {
+        return Some(Decision::Hold(progress.clone(), None));
     }
     let downgrading_to = readings(view).iter().find_map(|reading| reading.downgrading_to);
     let call = |to, reason, message| {

@@ -11,7 +11,7 @@ use crate::{
     health::{Alarm, FaultKind, Reading, Reason, Vitals, quorum},
 };
 
-static NOTHING: Member = Member { pod: None, claim: None, vitals: None, furnished: false };
+static NOTHING: Member = Member { pod: None, claim: None, vitals: None, furnished: false, standing: None };
 
 pub(super) struct View<'a> {
     pub seen: &'a Observed,

@@ -14,7 +14,7 @@ pub(super) fn data_lost(view: &View) -> Option<Decision> {
         None
     } else if view.seen.quorum.is_none() && voters - lost.len() < quorum(voters) {
         let message = format!(
-            "The data of {names} is lost, and the rest are no quorum. Nothing is founded anew; restore the volumes."
+            "The data of {names} is lost, and the rest are no quorum. Nothing is founded anew; apply an EtcdRestore, from the survivor or a backup."
         );
         Some(Decision::stall("DataLost", message))
     } else {

@@ -60,7 +60,7 @@ pub struct Address {
 }
 
 impl Address {
-    fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
+    pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
         let version = api_version.parse().unwrap_or_else(|_| GroupVersion::gv("", "v1"));
         let resource = ApiResource::from_gvk(&version.with_kind(kind));
         let collection = kube::core::DynamicObject::url_path(&resource, Some(namespace));

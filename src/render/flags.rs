@@ -6,9 +6,9 @@ use super::Renderer;
 use crate::api::{
     ClientTls, EtcdClusterSpec, Version,
     names::{CLIENT_PORT, METRICS_PORT, Ordinal, PEER_PORT},
+    work::DATA_MOUNT,
 };
 
-pub(super) const DATA_MOUNT: &str = "/var/lib/etcd";
 pub(super) const TLS_MOUNT: &str = "/etc/etcd/tls";
 
 /// Each check's name on 3.5, and its feature gate from 3.6 on.

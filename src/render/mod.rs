@@ -4,6 +4,7 @@
 
 mod claim;
 mod flags;
+pub mod job;
 mod overlay;
 mod pod;
 pub mod published;
@@ -24,8 +25,42 @@ use crate::api::{
 /// What the chart sets for every cluster.
 #[derive(Clone, Debug)]
 pub struct Site {
+    /// The operator's own.
+    pub image: String,
     pub etcd_image: String,
     pub cluster_domain: String,
+    pub assigned_user: bool,
+}
+
+/// What every Pod starts from, to pass the `restricted` Pod Security level.
+fn restricted_pod(assigned_user: bool) -> Value {
+    const USER: u32 = 65532;
+    let mut security = json!({
+        "runAsNonRoot": true, "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    for field in ["runAsUser", "runAsGroup", "fsGroup"].into_iter().filter(|_| !assigned_user) {
+        security[field] = USER.into();
+    }
+    // A Service named etcd would inject ETCD_* variables.
+    json!({"securityContext": security, "automountServiceAccountToken": false, "enableServiceLinks": false})
+}
+
+fn restricted_container() -> Value {
+    json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}})
+}
+
+/// For what outlives the resource. No label is copied from the resource, or Argo CD would prune the object.
+pub fn kept(names: &Names, name: &str) -> Value {
+    json!({
+        "name": name,
+        "namespace": names.namespace,
+        "labels": {
+            names::CLUSTER_LABEL: names.cluster,
+            names::MANAGED_BY_LABEL: names::MANAGER,
+            "app.kubernetes.io/name": "etcd",
+            "app.kubernetes.io/instance": names.cluster,
+        },
+    })
 }
 
 pub struct Renderer<'a> {
@@ -40,18 +75,8 @@ impl<'a> Renderer<'a> {
         Self { cluster, names: cluster.names(), site, token }
     }
 
-    /// For what outlives the resource. No label is copied from the resource, or Argo CD would prune the object.
     pub fn kept(&self, name: &str) -> Value {
-        json!({
-            "name": name,
-            "namespace": self.names.namespace,
-            "labels": {
-                names::CLUSTER_LABEL: self.names.cluster,
-                names::MANAGED_BY_LABEL: names::MANAGER,
-                "app.kubernetes.io/name": "etcd",
-                "app.kubernetes.io/instance": self.names.cluster,
-            },
-        })
+        kept(&self.names, name)
     }
 
     fn owned(&self, name: &str) -> Value {

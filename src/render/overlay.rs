@@ -4,7 +4,8 @@ use serde_json::{Map, Value};
 
 /// Lists that are merged by a key, and whether a matching entry is merged too. The rest hold a choice of one among
 /// several fields, which a merge would turn into two.
-const KEYED: [(&str, &str, bool); 7] = [
+const KEYED: [(&str, &str, bool); 8] = [
+    ("imagePullSecrets", "name", false),
     ("containers", "name", true),
     ("initContainers", "name", true),
     ("env", "name", false),

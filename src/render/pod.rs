@@ -6,17 +6,12 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{
-    Renderer, digest,
-    flags::{DATA_MOUNT, TLS_MOUNT},
-    overlay, secrets,
-};
+use super::{Renderer, digest, flags::TLS_MOUNT, overlay, restricted_container, restricted_pod, secrets};
 use crate::api::{
     Quantity, Release,
     names::{self, Names, Ordinal},
+    work::DATA_MOUNT,
 };
-
-const USER: u32 = 65532;
 
 /// What a member does when it starts and finds no data; with data, etcd ignores all of this. It reaches etcd through
 /// annotations, which the kubelet reads again at every container start.
@@ -114,24 +109,17 @@ impl Renderer<'_> {
             let labels = json!({names::CLUSTER_LABEL: self.names.cluster, names::TOKEN_LABEL: self.token});
             json!({"weight": weight, "podAffinityTerm": {"topologyKey": topology, "labelSelector": {"matchLabels": labels}}})
         };
-        json!({
-            "containers": [self.container(ordinal, makings)],
-            "volumes": [
-                {"name": "data", "persistentVolumeClaim": {"claimName": self.names.member(ordinal)}},
-                {"name": "tls", "secret": {"secretName": self.names.member_secret(ordinal), "defaultMode": 0o440}},
-            ],
-            // Preferred and not required, so that a cluster also starts on one node.
-            "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
-                apart(100, "kubernetes.io/hostname"), apart(100, "topology.kubernetes.io/zone"),
-            ]}},
-            "securityContext": {
-                "runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "fsGroup": USER,
-                "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": {"type": "RuntimeDefault"},
-            },
-            "automountServiceAccountToken": false,
-            // A Service named etcd would inject ETCD_* variables.
-            "enableServiceLinks": false,
-        })
+        let mut spec = restricted_pod(self.site.assigned_user);
+        spec["containers"] = json!([self.container(ordinal, makings)]);
+        spec["volumes"] = json!([
+            {"name": "data", "persistentVolumeClaim": {"claimName": self.names.member(ordinal)}},
+            {"name": "tls", "secret": {"secretName": self.names.member_secret(ordinal), "defaultMode": 0o440}},
+        ]);
+        // Preferred and not required, so that a cluster also starts on one node.
+        spec["affinity"] = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
+            apart(100, "kubernetes.io/hostname"), apart(100, "topology.kubernetes.io/zone"),
+        ]}});
+        spec
     }
 
     fn container(&self, ordinal: Ordinal, makings: &Makings) -> Value {
@@ -158,11 +146,11 @@ impl Renderer<'_> {
             "volumeMounts": [{"name": "data", "mountPath": DATA_MOUNT}, {"name": "tls", "mountPath": TLS_MOUNT, "readOnly": true}],
             // This is how etcd's last error reaches the status, with no right to read logs.
             "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+            "securityContext": restricted_container(),
         })
     }
 
-    fn image(&self, release: &Release) -> String {
+    pub(super) fn image(&self, release: &Release) -> String {
         let image = release.image.as_deref().unwrap_or(&self.site.etcd_image);
         let pinned = image.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
         if pinned { image.into() } else { format!("{image}:v{}", release.version) }

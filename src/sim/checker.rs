@@ -6,7 +6,9 @@ use super::{
     etcd::{Entry, Life},
     model::Model,
     operator::STRANGER,
+    restoring::Consent,
 };
+use crate::plan::Process;
 
 /// Nobody can answer for what changed this shortly before a call was sent: the checks themselves take this long.
 pub const BLIND_SPOT: u64 = 2500;
@@ -21,6 +23,10 @@ pub struct Checker {
     pub last_fault: u64,
     pub last_eviction: u64,
     pub removals: usize,
+    pub consent: Consent,
+    pub restores: usize,
+    /// The voters of clusters that a restore replaced.
+    pub kept: BTreeSet<u32>,
     /// The members that the operator restarted while they were well, each with the template that it was for.
     pub restarts: Vec<(u32, u32)>,
     pub asked_to_replace: BTreeSet<u32>,
@@ -54,6 +60,9 @@ impl Model {
     /// `unseen` are the members that the operator is cut off from.
     pub fn bear_witness(&mut self, unseen: impl Fn(u32) -> bool) {
         let (now, quorum) = (self.now, self.has_quorum());
+        // Until its kubelet reports, it has no address to be asked at.
+        let unseen =
+            |place| unseen(place) || self.api.pods.get(&place).is_some_and(|pod| pod.process == Process::Starting);
         let busy =
             |entry: &Entry| self.containers.get(&entry.place).is_some_and(|container| container.busy_until > now);
         let well = |entry: &Entry| {
@@ -139,7 +148,7 @@ impl Model {
         }
         let voters = self.etcd.voters().count();
         let marked = self.api.claims.get(&place).is_some_and(|claim| claim.mark.is_some());
-        if self.entry(place).is_some_and(|entry| !entry.learner) {
+        if self.checker.kept.contains(&place) || self.entry(place).is_some_and(|entry| !entry.learner) {
             self.checker.fail(format!("the volume of the voter {place} was deleted"));
         } else if marked
             && voters < self.checker.least_wanted_since(self.now)
@@ -163,12 +172,19 @@ impl Model {
         // Two members that disagree have no majority to say which is right.
         let outvoted =
             self.etcd.voters().count() > 2 || !self.etcd.voters().any(|voter| self.diverged.contains(&voter.place));
-        intact > self.etcd.voters().count() / 2 && outvoted
+        // After a switch it is the restored volume that counts.
+        let switched = self
+            .api
+            .record
+            .as_ref()
+            .is_some_and(|(record, _)| self.etcd.voters().all(|voter| voter.place < record.first));
+        intact > self.etcd.voters().count() / 2 && outvoted && !switched
     }
 
     /// What still differs from a whole cluster of the wanted size with nothing left over.
     pub fn unsettled(&self) -> Option<&'static str> {
         let (api, size) = (&self.api, self.api.wanted.replicas);
+        let claims = || api.claims.values().filter(|claim| !claim.retired);
         let serves = |entry: &Entry| {
             let routed = api.pods.get(&entry.place).is_some_and(|pod| {
                 pod.ready && pod.labels.serving && pod.labels.voter && !pod.replace && pod.template == api.template
@@ -179,10 +195,13 @@ impl Model {
             (self.etcd.entries.len() == size, "etcd lists the wrong number of members"),
             (self.etcd.entries.iter().all(serves), "a member does not serve"),
             (
-                api.pods.len() == size && api.claims.len() == size && api.fixtures.members.len() == size,
+                api.pods.len() == size
+                    && claims().count() == size
+                    && api.jobs.is_empty()
+                    && api.fixtures.members.len() == size,
                 "objects are left over",
             ),
-            (api.claims.values().all(|claim| claim.class == api.class), "a claim has the wrong class"),
+            (claims().all(|claim| claim.class == api.class), "a claim has the wrong class"),
             (
                 self.etcd.entries.iter().all(|entry| !self.diverged.contains(&entry.place)),
                 "a member holds different data",

@@ -39,6 +39,15 @@ pub enum Fault {
     Hibernate,
     Fragment,
     Diverge(usize),
+    /// When it ends, the same is asked for again.
+    Restore {
+        survivor: bool,
+        assume_stopped: bool,
+    },
+    BadRestore,
+    /// It is withdrawn when it ends.
+    HastyRestore,
+    DeleteJob,
 }
 
 impl Fault {
@@ -81,6 +90,8 @@ impl Fault {
             Hibernate,
             Fragment,
             Diverge(member),
+            [Restore { survivor: rng.u8(..4) == 0, assume_stopped: rng.bool() }, BadRestore, HastyRestore, DeleteJob]
+                [rng.usize(..4)],
         ];
         faults[rng.usize(..faults.len())]
     }
@@ -140,7 +151,15 @@ impl Sim {
             Fault::Stranger => model.etcd.entries.retain(|entry| entry.place != STRANGER),
             Fault::BadChange => model.edit(|api| api.template = api.template / 2 * 2 + 2 + u32::from(on)),
             Fault::Hibernate => model.edit(|api| api.wanted.hibernate = on),
+            Fault::Restore { survivor, assume_stopped } if on => model.ask_for_restore(survivor, assume_stopped),
+            Fault::Restore { .. } => model.ask_again(),
+            Fault::BadRestore | Fault::HastyRestore => {
+                model.bad_snapshot = on && matches!(fault, Fault::BadRestore);
+                model.api.request = None;
+                on.then(|| model.ask_for_restore(false, false));
+            }
             _ if !on => {}
+            Fault::DeleteJob => model.api.jobs.clear(),
             Fault::Change => model.edit(|api| api.template += 2),
             Fault::ChangeStorage => model.edit(|api| api.class += 1),
             Fault::Fragment => model.fragmented.extend(model.api.pods.keys()),
@@ -174,7 +193,12 @@ impl Sim {
             // With no marked claim, the operator rightly waits for a person.
             Fault::DeleteRecord
                 if model.checker.opened
-                    && model.api.claims.values().any(|claim| claim.mark.is_some() && !claim.terminating) =>
+                    && !model.is_restoring()
+                    && model
+                        .api
+                        .claims
+                        .values()
+                        .any(|claim| claim.mark.is_some() && !claim.terminating && !claim.retired) =>
             {
                 model.api.record = None;
                 model.checker.restarts.clear();

@@ -54,7 +54,14 @@ fn run(seed: u64, narrate: bool) -> (Sim, Result<(), String>) {
                 .for_each(|container| container.state = State::Running);
         }
     }
-    let outcome = sim.settle();
+    let mut outcome = sim.settle();
+    if outcome.is_ok() && !sim.model.borrow().is_recoverable() && rng.u8(..3) == 0 {
+        let restore = Fault::Restore { survivor: rng.bool(), assume_stopped: true };
+        sim.inflict(restore, true);
+        sim.run_for(rng.u64(..20_000));
+        sim.inflict(restore, false);
+        outcome = sim.settle();
+    }
     (sim, outcome)
 }
 

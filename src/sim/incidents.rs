@@ -255,3 +255,52 @@ fn a_leader_with_different_data_is_replaced_and_two_that_disagree_are_left_alone
     sim.suffer(&[Fault::Scale(1)]);
     sim.expect_held("DataDiverged", 1);
 }
+
+#[test]
+fn a_restore_ends_the_same_way_after_a_crash_at_any_write() {
+    for survivor in [false, true] {
+        let play = |crash_after: Option<usize>| {
+            let mut sim = Sim::whole(3);
+            sim.suffer(&[Fault::NodeDies(0), Fault::Wipe(2)]);
+            sim.run_for(30_000);
+            let before = sim.network.borrow().writes;
+            sim.network.borrow_mut().crash_after = crash_after.map(|write| before + write);
+            let restore = Fault::Restore { survivor, assume_stopped: true };
+            sim.suffer(&[restore]);
+            sim.run_for(3000);
+            sim.suffer(&[Fault::DeleteJob]);
+            sim.run_until(|model| model.checker.restores == 1);
+            sim.inflict(restore, false);
+            sim.expect_whole(0);
+            let (model, writes) = (sim.model.borrow(), sim.network.borrow().writes - before);
+            let retired = model.api.claims.values().filter(|claim| claim.retired).count();
+            assert_eq!((sim.members(), retired, model.checker.restores), (vec![3, 4, 5], 3, 1), "{}", sim.story());
+            writes
+        };
+        (1..=play(None)).for_each(|write| _ = play(Some(write)));
+    }
+}
+
+#[test]
+fn a_restore_takes_the_most_advanced_survivor_and_waits_for_old_pods_that_may_still_run() {
+    let mut sim = Sim::whole(5);
+    sim.suffer(&[Fault::NodeDies(1), Fault::Wipe(0), Fault::Wipe(4)]);
+    sim.run_for(30_000);
+    sim.suffer(&[Fault::Restore { survivor: true, assume_stopped: false }]);
+    sim.expect_held("Restoring", 0);
+    let restore = sim.model.borrow().api.record.clone().unwrap().0.restore.unwrap();
+    assert_eq!((restore.survivor, restore.outcome, restore.unheard), (Some(2), Some(Ok(4)), vec![0, 1, 4]));
+}
+
+#[test]
+fn a_bad_snapshot_or_a_needless_survivor_restore_touches_no_member() {
+    for fault in [Fault::BadRestore, Fault::Restore { survivor: true, assume_stopped: true }] {
+        let mut sim = Sim::whole(3);
+        let pods = sim.model.borrow().api.pods.clone();
+        sim.suffer(&[fault]);
+        sim.run_for(20_000);
+        sim.expect_whole(0);
+        let api = &sim.model.borrow().api;
+        assert!(api.pods == pods && api.record.as_ref().unwrap().0.restored.as_ref().unwrap().outcome.is_err());
+    }
+}

@@ -3,12 +3,15 @@
 //! `SEED=n cargo test --lib sim::histories` prints one history. `HISTORIES=n` runs more of them.
 
 mod checker;
+mod effects;
 mod etcd;
 mod faults;
 mod histories;
 mod incidents;
 mod model;
 mod operator;
+mod restoring;
+mod senses;
 
 use std::{
     cell::RefCell,
@@ -110,7 +113,7 @@ impl Sim {
         {
             let (model, network) = (&mut *self.model.borrow_mut(), &mut *self.network.borrow_mut());
             for (_, sent, call) in network.late.extract_if(.., |(due, ..)| *due <= tick) {
-                let outcome = operator::land(model, call, sent);
+                let outcome = effects::land(model, call, sent);
                 model.note(|| format!("{call:?} lands late: {outcome:?}"));
             }
             model.tick();
@@ -185,6 +188,8 @@ impl Sim {
             // A member whose disk or node went just as it was restarted for a change waits for a person.
             if self.now() + 500_000 > deadline {
                 self.model.borrow_mut().replace_the_restarted();
+                // So does a restore whose old members are on a node that is gone.
+                self.model.borrow_mut().api.request = None;
             }
             if self.now() > deadline {
                 return Err(format!(

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     checker::Checker,
     etcd::{Entry, Life, Membership},
+    restoring::SeedJob,
 };
 use crate::{
     api::{ClusterId, MemberId, names::Ordinal},
-    plan::{Gate, Labels, Process, Record, Wanted},
+    plan::{Gate, Labels, Process, Record, Request, Wanted},
     render::Boot,
 };
 
@@ -31,6 +32,8 @@ pub struct Api {
     pub claims: BTreeMap<Ordinal, Claim>,
     pub fixtures: Fixtures,
     pub nodes: [NodeObject; NODES],
+    pub request: Option<Request>,
+    pub jobs: BTreeMap<Ordinal, SeedJob>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,6 +71,7 @@ pub struct Claim {
     pub mark: Option<(ClusterId, MemberId)>,
     pub node: Option<usize>,
     pub terminating: bool,
+    pub retired: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -100,8 +104,13 @@ pub enum State {
 /// What a disk holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Data {
-    Of { cluster: u64, member: u64 },
+    Of {
+        cluster: u64,
+        member: u64,
+    },
     Corrupt,
+    /// No member has started on it yet.
+    Restored,
 }
 
 pub struct Model {
@@ -120,6 +129,7 @@ pub struct Model {
     pub leader: Option<u64>,
     /// No new volume can be placed.
     pub full: bool,
+    pub bad_snapshot: bool,
     pub checker: Checker,
     pub history: Option<Vec<String>>,
     serial: u64,
@@ -147,6 +157,8 @@ impl Model {
                 claims,
                 fixtures,
                 nodes,
+                request: None,
+                jobs: BTreeMap::new(),
             },
             nodes: Default::default(),
             containers: BTreeMap::new(),
@@ -157,6 +169,7 @@ impl Model {
             etcd: Membership::default(),
             leader: None,
             full: false,
+            bad_snapshot: false,
             checker: Checker::default(),
             history: narrate.then(Vec::new),
             serial: 100,
@@ -223,6 +236,7 @@ impl Model {
 
     pub fn tick(&mut self) {
         self.watch_nodes();
+        self.run_jobs();
         let places: BTreeSet<_> = self.api.pods.keys().chain(self.containers.keys()).copied().collect();
         for place in places {
             self.schedule(place);
@@ -321,6 +335,10 @@ impl Model {
         let state = match (data, container.pod.boot.clone()) {
             _ if container.pod.template % 2 == 1 => State::Stopped(Process::Exited),
             (Some(_), _) if is_member => State::Running,
+            (Some(Data::Restored), _) => {
+                self.start_restored(place, disk);
+                State::Running
+            }
             (Some(_), _) => State::Stopped(Process::Exited),
             (None, Boot::Fused) => State::Stopped(Process::FuseBlown),
             (None, boot) => match self.admit(place, &boot) {

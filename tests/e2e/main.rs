@@ -3,6 +3,7 @@
 //! Most tests have a namespace and an operator of their own, and run side by side. Those under `whole_lab` disturb
 //! nodes or install for all namespaces, so they run alone; their name sorts them last.
 
+mod backup;
 mod day_two;
 mod external;
 mod footing;
@@ -14,6 +15,7 @@ mod membership;
 mod pd;
 mod publishing;
 mod refusals;
+mod restore;
 mod security;
 mod space;
 mod whole_lab;

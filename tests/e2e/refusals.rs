@@ -27,6 +27,10 @@ fn apply_names_the_field_and_the_mend() {
         ("config: {data-dir: /x}", ["spec.config.data-dir", "spec.storage"]),
         ("config: {--force-new-cluster: true}", ["force-new-cluster", "remove this flag"]),
         ("podTemplate: {spec: {containers: [{name: main}]}}", ["spec.podTemplate.spec.containers[0]", "named etcd"]),
+        ("backup: {to: {url: 'https://b.s3.example.com'}}", ["spec.backup.to.url", "s3://bucket/path"]),
+        ("backup: {to: {claim: c, path: ../x}}", ["spec.backup.to.path", "within the claim"]),
+        ("backup: {to: {claim: c}, schedule: every hour}", ["spec.backup.schedule", "five cron fields"]),
+        ("bootstrap: {from: {survivor: {}}}", ["spec.bootstrap.from", "EtcdRestore"]),
         ("service: {name: demo-1}", ["spec.service.name", "member's Service"]),
     ] {
         refuses("EtcdCluster", "demo", &format!("version: 3.6.18, {spec}"), &words);
@@ -45,6 +49,9 @@ fn apply_names_the_field_and_the_mend() {
         &format!("endpoints: [{}]", ["a"; 17].join(",")),
         &["spec.endpoints", "at most 16"],
     );
+
+    refuses("EtcdRestore", "x", "cluster: demo, replaces: abc, from: {survivor: null}", &["spec.from", "survivor: {}"]);
+    refuses("EtcdBackup", "x", "cluster: {name: demo}, to: {secret: s3}", &["spec.to", "either url"]);
 
     let nulls = "image: null, storage: {size: 1.5Gi, storageClassName: null}, tls: {caSecret: null, extraNames: []}, resources: {}";
     check("EtcdCluster", "demo", &format!("version: v3.5.19, {nulls}, config: {{a: 1, b: true, c: x}}")).unwrap();

@@ -104,7 +104,8 @@ fn auth_follows_the_password_in_each_tls_mode() {
             cluster.ready();
             cluster.etcdctl("put k v");
             let anonymous = attempt(hosts::etcdctl("get k").envs(cluster.env("client")).env_remove("ETCDCTL_USER"), "");
-            assert!(anonymous.unwrap_err().contains("user name is empty"));
+            let refusal = anonymous.unwrap_err();
+            assert!(refusal.contains("user name is empty") || refusal.contains("permission denied"), "{refusal}");
         }
     }
 

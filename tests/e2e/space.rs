@@ -4,33 +4,29 @@ use std::fs;
 
 use crate::harness::*;
 
-/// Writes megabyte values until it has written `count` or etcd refuses.
-fn fill(cluster: &Cluster, count: usize) {
-    let (env, value) = (cluster.env("client"), "x".repeat(1 << 20));
-    let put = |n| attempt(hosts::etcdctl(&format!("put big/{n} --command-timeout 20s")).envs(&env), &value);
-    cluster.etcdctl("put ready yes");
-    let _ = (0..count).try_for_each(|n| put(n).map(drop));
-}
-
 #[test]
 fn a_full_cluster_takes_writes_again_once_keys_are_deleted() {
     let namespace = Namespace::new("nospace");
     let cluster = namespace.ready_cluster(json!({"config": {"quota-backend-bytes": 16 << 20}}));
     let pods = cluster.pod_uids();
-    fill(&cluster, 40);
+    // The operator may first win back the pages that etcd freed on the way.
+    eventually("live keys fill the quota", || {
+        cluster.fill(40);
+        cluster.condition("Stalled").starts_with("True")
+    });
     cluster.awaits("Degraded", &["True NoSpaceAlarm"]);
     cluster.awaits("Stalled", &["True QuotaExceeded", "quota-backend-bytes"]);
     cluster.etcdctl("del big/ --prefix");
     cluster.ready();
     cluster.etcdctl("put key value");
-    assert_eq!((cluster.pod_uids(), cluster.events("Defragmenting").len()), (pods, 3));
+    assert!(cluster.pod_uids() == pods && cluster.events("Defragmenting").len() >= 3);
 }
 
 #[test]
 fn waste_is_won_back_one_member_at_a_time_and_no_volume_is_shrunk_below_its_data() {
     let namespace = Namespace::new("defrag");
     let cluster = namespace.ready_cluster(json!({"tls": {"client": "Plain"}}));
-    fill(&cluster, 165);
+    cluster.fill(165);
     cluster.edit(json!({"storage": {"size": "1G"}}));
     cluster.awaits("Stalled", &["True StorageTooSmall"]);
     cluster.edit(json!({"storage": {"size": "8Gi"}}));

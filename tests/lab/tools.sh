@@ -62,9 +62,24 @@ cmd_etcd_releases() {
   go_build "$REPO/tests/load" "$LAB/bin/load" .
 }
 
+# The programs that tests run beside the operator: object stores, Prometheus, and Patroni with its PostgreSQL.
+cmd_companions() {
+  conda seaweedfs weed seaweedfs=4.18
+  conda prometheus promtool prometheus
+  conda patroni postgres 'postgresql=17.*' 'python=3.13.*' pip psycopg2
+  [[ -x $TOOLS/patroni/bin/patroni ]] || "$TOOLS/patroni/bin/python" -m pip install -q --root-user-action ignore 'patroni[etcd3]==4.*'
+  command -v npm >/dev/null || { conda node npm nodejs; PATH=$PATH:$TOOLS/node/bin; }
+  [[ -x $TOOLS/azurite/node_modules/.bin/azurite-blob ]] ||
+    npm install --silent --ignore-scripts --no-audit --no-fund --prefix "$TOOLS/azurite" azurite@3.35.0
+  conda helm-3 helm 'kubernetes-helm=3.*'
+  ln -sf "$(command -v node)" "$TOOLS"/{seaweedfs/bin/weed,prometheus/bin/prometheus,azurite/node_modules/.bin/azurite-blob} "$LAB/bin"
+  ln -sf "$TOOLS/helm-3/bin/helm" "$LAB/bin/helm-3"
+}
+
 # These need no root.
 cmd_lint_tools() {
   conda helm-4 helm 'kubernetes-helm=4.*'
+  conda prometheus promtool prometheus
   command -v shellcheck >/dev/null || conda shellcheck shellcheck shellcheck
   command -v go >/dev/null || conda go go 'go-nocgo>=1.26'
   { cargo clippy --version && cargo fmt --version; } &>/dev/null || conda rust cargo-clippy 'rust=1.95.*'

@@ -1,5 +1,7 @@
 // Command load writes to etcd through the official client until its input closes, then reads back every key that was
 // acknowledged and prints what it found as JSON. It takes etcdctl's ETCDCTL_* variables.
+//
+// `load fill N` writes N values of a megabyte each.
 package main
 
 import (
@@ -25,6 +27,10 @@ type result struct {
 }
 
 func main() {
+	if len(os.Args) == 3 && os.Args[1] == "fill" {
+		fill(os.Args[2])
+		return
+	}
 	ctx, stop := context.WithTimeout(context.Background(), lifetime)
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin)

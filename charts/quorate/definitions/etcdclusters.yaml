@@ -69,7 +69,7 @@ spec:
                         maxLength: 253
                         type: string
                         x-kubernetes-validations:
-                        - message: must be the name of a Secret, with no namespace
+                        - message: must be the Secret's name, with no namespace
                           rule: >-
                             self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     required:
@@ -77,6 +77,243 @@ spec:
                     type: object
                 required:
                 - rootPasswordSecret
+                type: object
+              backup:
+                description: Scheduled backups, and one before each upgrade to a new minor version.
+                properties:
+                  keep:
+                    default:
+                      daily: 7
+                      last: 24
+                    description: >-
+                      Which scheduled backups to keep. The rest are deleted, with their files, after
+                      a newer one has worked.
+                    properties:
+                      daily:
+                        default: 7
+                        description: Also the last of each day, for so many days that have one.
+                        maximum: 1000.0
+                        minimum: 0.0
+                        type: integer
+                      last:
+                        default: 24
+                        description: The newest so many.
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                    type: object
+                  podTemplate:
+                    default: {}
+                    description: >-
+                      An overlay on the Pods of backup and restore Jobs, whose container is named
+                      `worker`.
+                    properties:
+                      metadata:
+                        description: Labels and annotations for the Pod.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Added annotations.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Added labels.
+                            type: object
+                        type: object
+                      spec:
+                        description: Any field of a Pod's spec, such as nodeSelector, tolerations or affinity.
+                        properties:
+                          containers:
+                            description: Changes to the main container, and added containers.
+                            items:
+                              description: Changes to the main container, and added containers.
+                              properties:
+                                args:
+                                  description: For added containers only.
+                                  items:
+                                    type: string
+                                  type: array
+                                command:
+                                  description: For added containers only.
+                                  items:
+                                    type: string
+                                  type: array
+                                image:
+                                  description: For added containers only.
+                                  type: string
+                                name:
+                                  description: The name that entries are merged by.
+                                  maxLength: 63
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              x-kubernetes-validations:
+                              - message: >-
+                                  the Job's container is named worker, and its image and command are Quorate's;
+                                  any other needs an image
+                                rule: "self.name == 'worker' ? !(has(self.image) || has(self.command) || has(self.args)) : has(self.image)"
+                            maxItems: 32
+                            type: array
+                          volumes:
+                            description: Added volumes.
+                            items:
+                              description: Added volumes.
+                              properties:
+                                name:
+                                  description: The name that entries are merged by.
+                                  maxLength: 63
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            maxItems: 32
+                            type: array
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  schedule:
+                    default: 0 * * * *
+                    description: >-
+                      When, in cron's syntax or as @hourly or @daily. The first backup is taken at
+                      once.
+                    maxLength: 128
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be five cron fields such as 0 */6 * * *, or @hourly, @daily or @weekly; a
+                        zone goes in timeZone
+                      rule: >-
+                        self.matches('(?i)^\\s*(@(hourly|daily|weekly|monthly|yearly|annually)|[-0-9a-z*?/,#+]+(\\s+[-0-9a-z*?/,#+]+){4,5})\\s*$')
+                  timeZone:
+                    default: UTC
+                    description: The schedule's time zone, such as Europe/Berlin.
+                    maxLength: 64
+                    type: string
+                  to:
+                    description: The folder to write under.
+                    properties:
+                      claim:
+                        description: A PersistentVolumeClaim in this namespace.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the PersistentVolumeClaim's name, with no namespace
+                          rule: >-
+                            self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      path:
+                        description: A path within the claim.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must stay within the claim, with no ..
+                          rule: "!self.matches('(^|/)[.][.](/|$)')"
+                      secret:
+                        description: >-
+                          A Secret with the provider's usual variables, such as AWS_ACCESS_KEY_ID,
+                          AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL, and perhaps `ca.crt`. Without one, the
+                          Job's own identity is used.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the Secret's name, with no namespace
+                          rule: >-
+                            self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      url:
+                        description: s3://bucket/path, gs://bucket/path or az://container/path.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be s3://bucket/path, gs://bucket/path or az://container/path; an endpoint
+                            or a key goes in the Secret
+                          rule: >-
+                            self.matches('(?i)^(s3|gs|az)://[-a-z0-9._]+(/[^?#]*)?$') &&
+                            !self.matches('(^|/)[.][.](/|$)')
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either url, with secret; or claim, with path
+                      rule: "has(self.url) ? !has(self.claim) && !has(self.path) : has(self.claim) && !has(self.secret)"
+                required:
+                - to
+                type: object
+              bootstrap:
+                description: >-
+                  Founds the cluster from a snapshot. It has no effect once there are volumes,
+                  and may be removed then.
+                properties:
+                  from:
+                    description: A backup or a file.
+                    properties:
+                      backup:
+                        description: An EtcdBackup in this namespace that is Ready.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the EtcdBackup's name, with no namespace
+                          rule: >-
+                            self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      file:
+                        description: One snapshot, as an EtcdBackup or `etcdctl snapshot save` wrote it.
+                        properties:
+                          claim:
+                            description: A PersistentVolumeClaim in this namespace.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be the PersistentVolumeClaim's name, with no namespace
+                              rule: >-
+                                self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                          path:
+                            description: A path within the claim.
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must stay within the claim, with no ..
+                              rule: "!self.matches('(^|/)[.][.](/|$)')"
+                          secret:
+                            description: >-
+                              A Secret with the provider's usual variables, such as AWS_ACCESS_KEY_ID,
+                              AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL, and perhaps `ca.crt`. Without one, the
+                              Job's own identity is used.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be the Secret's name, with no namespace
+                              rule: >-
+                                self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                          url:
+                            description: s3://bucket/path, gs://bucket/path or az://container/path.
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                must be s3://bucket/path, gs://bucket/path or az://container/path; an endpoint
+                                or a key goes in the Secret
+                              rule: >-
+                                self.matches('(?i)^(s3|gs|az)://[-a-z0-9._]+(/[^?#]*)?$') &&
+                                !self.matches('(^|/)[.][.](/|$)')
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set path to the snapshot's file
+                          rule: "!has(self.claim) || has(self.path)"
+                        - message: set either url, with secret; or claim, with path
+                          rule: "has(self.url) ? !has(self.claim) && !has(self.path) : has(self.claim) && !has(self.secret)"
+                      survivor:
+                        description: "For an EtcdRestore after quorum is lost: a copy of the most advanced voter that is left. Write `survivor: {}`."
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a new cluster has no survivor; that is for an EtcdRestore
+                      rule: "!has(self.survivor)"
+                    - message: set exactly one of backup and file
+                      rule: "[has(self.backup), has(self.file), has(self.survivor)].exists_one(set, set)"
+                required:
+                - from
                 type: object
               config:
                 default: {}
@@ -672,7 +909,7 @@ spec:
                           maxLength: 253
                           type: string
                           x-kubernetes-validations:
-                          - message: must be the name of a Secret, with no namespace
+                          - message: must be the Secret's name, with no namespace
                             rule: >-
                               self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                         name:
@@ -859,7 +1096,7 @@ spec:
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
-                    - message: must be the name of a Secret, with no namespace
+                    - message: must be the Secret's name, with no namespace
                       rule: >-
                         self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   client:
@@ -930,13 +1167,27 @@ spec:
               observedGeneration: -1
             description: What Quorate has seen of the cluster.
             properties:
+              backup:
+                description: "With `backup`: the latest backups."
+                properties:
+                  lastGood:
+                    description: The latest EtcdBackup that worked, scheduled or not.
+                    type: string
+                  lastGoodAt:
+                    description: When that one finished.
+                    format: date-time
+                    type: string
+                  lastScheduled:
+                    description: The latest EtcdBackup that the schedule made.
+                    type: string
+                type: object
               clusterId:
                 description: The cluster's ID, in hex.
                 type: string
               conditions:
                 description: >-
-                  Ready, Available, Progressing, Degraded and Stalled; and Published, with
-                  `publish`.
+                  Ready, Available, Progressing, Degraded and Stalled; Published with `publish`;
+                  BackedUp with `backup`.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1193,6 +1444,10 @@ spec:
           rule: "!has(self.spec.service.name) || !self.spec.service.name.matches('-[0-9]+$') || self.spec.service.name.substring(0, self.spec.service.name.lastIndexOf('-')) != self.metadata.name"
         - message: spec.publish.service is the client Service's name; choose another
           rule: "!has(self.spec.publish) || !has(self.spec.publish.service) || self.spec.publish.service != (has(self.spec.service.name) ? self.spec.service.name : self.metadata.name)"
+        - message: >-
+            spec.bootstrap is only for a new cluster; to replace this one's data, apply an
+            EtcdRestore
+          rule: "!has(self.spec.bootstrap) || (has(oldSelf.spec.bootstrap) && (self.spec.bootstrap == oldSelf.spec.bootstrap || !has(oldSelf.status.clusterId)))"
     served: true
     storage: true
     subresources:

@@ -35,6 +35,8 @@ spec:
           args:
             - operator
             - --lease={{ include "quorate.name" . }}
+            - --image={{ include "quorate.image" . }}
+            - --assigned-user={{ kindIs "bool" .Values.assignedUser | ternary .Values.assignedUser (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
             - --etcd-image={{ .Values.etcdImage }}
             - --cluster-domain={{ .Values.clusterDomain }}
             - --read-nodes={{ include "quorate.readNodes" . }}

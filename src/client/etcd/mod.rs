@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, Stream, StreamExt, future::BoxFuture};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::{
@@ -106,7 +106,7 @@ impl Etcd {
     }
 
     /// Neither call goes through the raft log. They run together, so a slow link costs its delay once.
-    pub(super) async fn probe(&self) -> Result<Reading, Fault> {
+    pub async fn probe(&self) -> Result<Reading, Fault> {
         let mut roster = std::pin::pin!(futures::future::maybe_done(self.roster()));
         let status = rpc!(MaintenanceClient.status(self, pb::Empty {}));
         let status = tokio::select! {
@@ -149,6 +149,12 @@ impl Etcd {
                 .and_then(|info| minor(&info.target_version)),
             db_quota: (status.db_size_quota > 0).then_some(status.db_size_quota.unsigned_abs()),
         })
+    }
+
+    /// The database in pieces, and then its SHA-256.
+    pub async fn snapshot(&self) -> Result<impl Stream<Item = Result<Vec<u8>, Fault>>, Fault> {
+        let pieces = rpc!(MaintenanceClient.snapshot(self, pb::Empty {})).await?;
+        Ok(pieces.map(|piece| piece.map(|piece| piece.blob).map_err(faults::of_status)))
     }
 
     /// From 3.5 on this is a linearizable read. An election fails the reads in flight, so those are repeated.

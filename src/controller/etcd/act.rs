@@ -19,7 +19,7 @@ use crate::{
         names::{self, Ordinal},
     },
     client::etcd::Etcd,
-    controller::driver::Kind,
+    controller::{driver::Kind, job},
     health::{Fault, FaultKind, Reason},
     plan::{Act, Call, Chore, Observed, Record},
     platform::drift::{Change, worst},
@@ -138,6 +138,17 @@ impl World for Live<'_> {
         let (objects, render) = (&self.scope.objects, self.render());
         match chore {
             Chore::Furnish => self.furnish().await,
+            Chore::CreateClaim(ordinal, size) if self.is_seed(*ordinal) => {
+                objects.create(&self.render_seed().claim(*ordinal, *size)).await
+            }
+            Chore::CreateJob => objects.create(&self.seed_job().ok_or(Failure::Stale)?).await,
+            Chore::DeleteJob => {
+                job::delete(self.scope, &render.names.namespace, &self.render_seed().seed_job_name()).await
+            }
+            Chore::RetireClaim(ordinal) => {
+                objects.patch_metadata(self.claim(*ordinal)?, json!({"labels": {names::RETIRED_LABEL: "true"}})).await
+            }
+            Chore::StopPod(ordinal) => objects.remove(self.pod(*ordinal)?, Some(KILL_GRACE)).await,
             Chore::CreateClaim(ordinal, size) => objects.create(&render.claim(*ordinal, *size)).await,
             Chore::GrowClaim(ordinal) => self.grow(self.claim(*ordinal)?).await,
             Chore::Prompt(ordinal) => {

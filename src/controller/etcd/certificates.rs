@@ -93,6 +93,11 @@ impl Fixtures {
             return Ok(());
         };
         let keys = keyring.keys.insert(read_keys(live)?).clone();
+        if keys.first < inputs.record.first {
+            let keys = keys.reborn(inputs.record.first, &policy).map_err(failed)?;
+            self.changes.extend(Change::between(render.keys_secret(&keys), Some(&json!(live))));
+            return Ok(());
+        }
         let confirmed = self.leaves(inputs, &keys, &keyring.presented).map_err(failed)?;
 
         let mut next = if own_ca.is_ok() { keys.advanced(&policy, confirmed).map_err(failed)? } else { keys.clone() };

@@ -56,5 +56,6 @@ pub fn read(claim: &PersistentVolumeClaim, wanted: &StorageSpec) -> Claim {
         terminating: claim.metadata.deletion_timestamp.is_some(),
         size,
         fit,
+        retired: claim.labels().contains_key(names::RETIRED_LABEL),
     }
 }

@@ -10,6 +10,7 @@ mod observe;
 pub mod pass;
 mod pods;
 mod report;
+mod restoring;
 mod snapshot;
 
 use std::{
@@ -23,12 +24,12 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
+pub(super) use self::snapshot::Snapshot;
 use self::{
     certificates::{Keyring, Named},
     errands::Errands,
     fixtures::Fixtures,
     pass::{Passed, Passes, Sight},
-    snapshot::Snapshot,
 };
 use super::{
     Scope,
@@ -37,15 +38,16 @@ use super::{
     metrics::Gauges,
     publishing::{self, Publishing},
     reference::Reference,
+    schedule::Schedule,
 };
 use crate::{
-    api::{ClusterStatus, EtcdCluster},
+    api::{ClusterKind, ClusterStatus, EtcdCluster, Location},
     client::Credentials,
     health::{Progress, Reason, Report},
     monitor::{Monitor, Wake},
     pki::Pair,
     plan::Record,
-    platform::{lock, objects::Failure},
+    platform::{backoff::Backoff, lock, objects::Failure},
     render,
 };
 
@@ -87,6 +89,8 @@ struct Live<'a> {
     snapshot: Snapshot,
     record: Option<Record>,
     fixtures: Fixtures,
+    /// The file of the restore in flight.
+    source: Option<Location>,
 }
 
 impl Kind for EtcdCluster {
@@ -143,14 +147,22 @@ impl Kind for EtcdCluster {
         let mut status = report.status(self.metadata.generation.unwrap_or_default(), before, Timestamp::now());
         let proven = publishing::proven(report.rows.iter().filter(|row| routed.contains(&row.name)));
         let publishing = memory.publishing.reconcile(publish, proven, (before, &mut status), scope).await;
+        let mut backing_up = None;
+        if let Some(schedule) = self.schedule(scope) {
+            backing_up = schedule.reconcile(!self.spec.paused, before, &mut status).await;
+        }
         let mut gauges = lock(&memory.gauges);
         gauges.update(&status, backoff.unwrap_or_default());
         gauges.quota = Some(render::quota(&self.spec, self.spec.storage.size.bytes()));
-        Outcome { status: Some(status), again: [again, finalizing, publishing].into_iter().flatten().min() }
+        Outcome { status: Some(status), again: [again, finalizing, publishing, backing_up].into_iter().flatten().min() }
     }
 }
 
 impl EtcdCluster {
+    fn schedule<'a>(&'a self, scope: &'a Scope) -> Option<Schedule<'a>> {
+        Some(Schedule { names: self.names(), kind: ClusterKind::EtcdCluster, spec: self.spec.backup.as_ref()?, scope })
+    }
+
     async fn pass(&self, memory: &mut Memory, before: &ClusterStatus, scope: &Scope) -> Result<Passed, Failure> {
         let names = self.names();
         let snapshot = Snapshot::cached(scope, &names).ok_or(Failure::Stale)?;
@@ -176,6 +188,7 @@ impl EtcdCluster {
             snapshot,
             record: None,
             fixtures: Fixtures::default(),
+            source: None,
         };
         if let Err(why) = self.spec.check() {
             let progress = Progress::Stalled(Reason::new("InvalidSpec", format!("{why}.")));
@@ -183,6 +196,12 @@ impl EtcdCluster {
         }
         let pending = live.explain_pending_pods().await;
         let mut passed = memory.passes.run(&mut live).await?;
+        if let Some(((_, Some(name)), schedule)) =
+            live.safeguard().zip(self.schedule(scope)).filter(|_| !self.spec.paused)
+            && let Err(failure) = schedule.create(&name, false).await
+        {
+            (passed.progress, passed.again) = (failure.progress(), Some(Backoff::LONGEST / 10));
+        }
         let confirming = live.confirm_certificates().await;
         let auditing = live.memory.errands.audit(&passed.seen, &live.memory.monitor);
         passed.again = [passed.again, pending, live.fixtures.again, confirming, auditing].into_iter().flatten().min();

@@ -6,11 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::{
-    api::core::v1::{Event, Pod},
-    jiff::Timestamp,
-};
-use kube::{ResourceExt, api::ListParams};
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use kube::ResourceExt;
 
 use super::{
     Live, certificates, claims,
@@ -25,17 +22,17 @@ use crate::{
         names::{self, Names, Ordinal},
     },
     client::{Credentials, Route, retry},
-    controller::cache,
-    health::{Expect, Vitals},
+    controller::{
+        cache,
+        pod_status::{self, EXPLAIN_AFTER},
+    },
+    health::{Expect, Progress, Vitals},
     monitor::{Managed, Settings, Target},
     pki::keys::Phase,
-    plan::{Entry, Member, Observed, Quorum, Record, Wanted},
+    plan::{Entry, Job, Member, Observed, Quorum, Record, Wanted},
     platform::objects::Failure,
     render::{self, Makings, Renderer, secrets},
 };
-
-/// A Pod that is merely starting is past this stage by then.
-pub const EXPLAIN_AFTER: Duration = Duration::from_secs(3);
 
 const HANDSHAKE: Duration = Duration::from_secs(2);
 
@@ -83,14 +80,30 @@ impl Live<'_> {
             audit: None,
             taken: Vec::new(),
             spare_token: format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..)),
+            requests: Vec::new(),
+            job: Job::Absent,
+            unsaved: self.safeguard().map(|(progress, _)| progress),
             names,
         };
         self.memory.errands.tell(&mut seen);
+        self.observe_restores(&mut seen, sight).await?;
         Ok(seen)
     }
 
     pub(super) fn render(&self) -> Renderer<'_> {
         Renderer::new(self.cluster, &self.scope.site, self.record.as_ref().map_or("", |record| &record.token))
+    }
+
+    /// While an upgrade waits for its backup: why, and the backup's name if it has yet to be made.
+    pub(super) fn safeguard(&self) -> Option<(Progress, Option<String>)> {
+        let (record, meta, minor) = (self.record.as_ref()?, &self.cluster.metadata, self.cluster.spec.version.minor);
+        if !record.is_founded() || record.restore.is_some() || minor <= record.target.version.minor {
+            return None;
+        }
+        let attempt = render::digest(&serde_json::json!([meta.uid, meta.generation]));
+        let name = format!("{}-before-3.{minor}-{}", self.cluster.name_any(), &attempt[..4]);
+        let (progress, exists) = self.cluster.schedule(self.scope)?.awaiting(&name)?;
+        Some((progress, (!exists).then_some(name)))
     }
 
     /// Absent while the member lacks its claim or its Secret.
@@ -181,6 +194,7 @@ impl Live<'_> {
                     .map(|pod| pods::pod(&render, (ordinal, pod), self.makings(ordinal), &self.scope.nodes, events)),
                 claim: snapshot.claims.get(&name).map(|claim| claims::read(claim, &self.cluster.spec.storage)),
                 vitals: findings.iter().find(|(target, _)| target.name == name).map(|(_, vitals)| vitals.clone()),
+                standing: None,
                 furnished: snapshot.services.contains_key(&name)
                     && snapshot.secrets.contains_key(&names.member_secret(ordinal)),
             };
@@ -212,33 +226,27 @@ impl Live<'_> {
         memory.monitor.aim(&settings, record.seats.keys().filter_map(target).collect());
     }
 
-    /// Why a volume or a mount is stuck is only in events. Returns when to look again, if any Pod is pending.
+    /// Returns when to look again, if any Pod is pending.
     pub(super) async fn explain_pending_pods(&mut self) -> Option<Duration> {
         let (now, snapshot, known) = (Timestamp::now(), &self.snapshot, &mut self.memory.explanations);
         known.retain(|name, _| {
             snapshot
                 .pods
                 .get(name)
-                .is_some_and(|pod| pods::phase(pod) == "Pending" && pods::age(pod, now) >= EXPLAIN_AFTER)
+                .is_some_and(|pod| pod_status::phase(pod) == "Pending" && pod_status::age(&**pod, now) >= EXPLAIN_AFTER)
         });
         let mut again = None;
-        for (name, pod) in snapshot.pods.iter().filter(|(_, pod)| pods::phase(pod) == "Pending") {
-            let age = pods::age(pod, now);
-            let pause = (age / 4).clamp(EXPLAIN_AFTER / 3, pods::GIVE_UP_AFTER / 2);
+        for (name, pod) in snapshot.pods.iter().filter(|(_, pod)| pod_status::phase(pod) == "Pending") {
+            let age = pod_status::age(&**pod, now);
+            let pause = (age / 4).clamp(EXPLAIN_AFTER / 3, pod_status::GIVE_UP_AFTER / 2);
             again = again.into_iter().chain([pause]).min();
             if age < EXPLAIN_AFTER || known.get(name).is_some_and(|(_, read)| read.elapsed() < pause) {
                 continue;
             }
             let claim = snapshot.claims.get(name).filter(|claim| !claims::is_bound(claim));
             let subjects = [pod.uid(), claim.and_then(|claim| claim.uid())];
-            let api = self.scope.api::<Event>(&pod.namespace().unwrap_or_default());
-            // Without them the Pod's own status still says that it is stuck.
-            let events = api
-                .list(&ListParams::default().fields(&format!("involvedObject.name={name}")))
-                .await
-                .map(|list| list.items);
-            let events = events.into_iter().flatten().filter(|event| subjects.contains(&event.involved_object.uid));
-            known.insert(name.clone(), (events.collect(), Instant::now()));
+            let events = pod_status::events(self.scope, &pod.namespace().unwrap_or_default(), name, &subjects).await;
+            known.insert(name.clone(), (events, Instant::now()));
         }
         again
     }
@@ -247,7 +255,7 @@ impl Live<'_> {
 fn target(snapshot: &Snapshot, names: &Names, record: &Record, ordinal: Ordinal, tls: bool) -> Option<Target> {
     let name = names.member(ordinal);
     // A finished Pod keeps an address that may be someone else's by now.
-    let pod = snapshot.pods.get(&name).filter(|pod| !matches!(pods::phase(pod), "Failed" | "Succeeded"))?;
+    let pod = snapshot.pods.get(&name).filter(|pod| !matches!(pod_status::phase(pod), "Failed" | "Succeeded"))?;
     let host = Host::Ip(pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?);
     Some(Target {
         route: Route {

@@ -194,11 +194,11 @@ fn sight_for(chores: &[Chore], decision: &Decision, due: &[Lane]) -> Sight {
 
 async fn take(world: &impl World, seen: &Observed, step: &Step, taken: &mut Vec<Ordinal>) -> Result<(), Failure> {
     let next = seen.record.as_ref().map_or(0, |record| record.next);
+    let seated = step.record.seats.iter().filter(|(_, seat)| !seat.fused).map(|(ordinal, _)| *ordinal);
     let new =
-        step.record.seats.range(next..).filter(|(ordinal, seat)| !seat.fused && !seen.members.contains_key(ordinal));
+        seated.chain(step.record.seed()).filter(|ordinal| *ordinal >= next && !seen.members.contains_key(ordinal));
     let mut free = true;
-    for (ordinal, is_free) in
-        join_all(new.map(|(&ordinal, _)| async move { (ordinal, world.is_free(ordinal).await) })).await
+    for (ordinal, is_free) in join_all(new.map(|ordinal| async move { (ordinal, world.is_free(ordinal).await) })).await
     {
         if !is_free? {
             taken.push(ordinal);

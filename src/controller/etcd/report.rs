@@ -2,7 +2,7 @@
 
 use crate::{
     health::{Finding, Progress, Reason, Report, Row},
-    plan::{self, Member, Observed, Process, Purpose, Task},
+    plan::{self, Member, Observed, Process, Purpose, Restore, Task},
 };
 
 pub fn report(seen: &Observed, progress: Progress) -> Report {
@@ -47,11 +47,23 @@ pub fn report(seen: &Observed, progress: Progress) -> Report {
         wanted: seen.wanted.replicas as u32,
         cluster_id: founded.and_then(|record| record.cluster_id),
         progress,
-        closed: hibernates.then(plan::hibernating).or_else(|| {
+        closed: hibernates.then(plan::hibernating).or_else(|| restoring(seen)).or_else(|| {
             founding.then(|| Reason::new("Founding", "No client is let in until every founder has started."))
         }),
-        way_out: "Bring members back; their data is kept.",
-    }
+        way_out: founded.and_then(|record| record.cluster_id).map_or_else(String::new, |id| {
+            let name = &seen.names.cluster;
+            format!("Bring members back. If they are gone for good, run kubectl quorate recover {name}, or apply an EtcdRestore with {{cluster: {name}, replaces: \"{id}\", from: {{survivor: {{}}}}}}.")
+        }),
+}
+}
+
+/// From when the old members are stopped until the new one has opened.
+fn restoring(seen: &Observed) -> Option<Reason> {
+    let record = seen.record.as_ref()?;
+    let starting = record.founding.as_ref().is_some_and(|founding| founding.founders.is_empty());
+    let stopped = seen.quorum.is_none() && record.restore.as_ref().is_some_and(Restore::stops_members);
+    (starting || stopped)
+        .then(|| Reason::new("Restoring", "No client is let in until the restored member has started."))
 }
 
 fn missed(reason: &'static str, message: &str) -> Finding {

@@ -1,24 +1,25 @@
 //! A cluster's Kubernetes objects at one moment, from the caches or read afresh.
 
-use std::{fmt::Debug, sync::Arc};
+use std::sync::Arc;
 
 use k8s_openapi::{
-    NamespaceResourceScope,
     api::{
         core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service},
         policy::v1::PodDisruptionBudget,
     },
     apimachinery::pkg::util::intstr::IntOrString,
 };
-use kube::{Resource, ResourceExt, api::ListParams};
-use serde::de::DeserializeOwned;
+use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
 
 use crate::{
     api::{
-        EtcdCluster,
+        EtcdCluster, EtcdRestore,
         names::{self, Names},
     },
-    controller::{Scope, cache::ByName},
+    controller::{
+        Scope,
+        cache::{ByName, Cached},
+    },
     health::Reason,
     plan::Record,
     platform::objects::Failure,
@@ -34,6 +35,7 @@ pub struct Snapshot {
     pub secrets: ByName<Secret>,
     pub services: ByName<Service>,
     pub budgets: ByName<PodDisruptionBudget>,
+    pub restores: ByName<EtcdRestore>,
 }
 
 impl Snapshot {
@@ -47,6 +49,8 @@ impl Snapshot {
             secrets: caches.secrets.of(names)?,
             services: caches.services.of(names)?,
             budgets: caches.budgets.of(names)?,
+            // Trouble with this watch must not hold up repairs. A restore in flight is read afresh before any step.
+            restores: caches.restores.of(names).unwrap_or_default(),
         })
     }
 
@@ -75,7 +79,15 @@ impl Snapshot {
             list(scope, names),
             list(scope, names)
         )?;
-        Ok(Self { state, pods, claims, secrets, services, budgets })
+        let mut snapshot = Self { state, pods, claims, secrets, services, budgets, restores: ByName::new() };
+        let in_flight = snapshot.record().is_ok_and(|record| record.is_some_and(|record| record.restore.is_some()));
+        if in_flight || scope.caches.restores.of(names).is_some_and(|restores| !restores.is_empty()) {
+            let all = scope.api::<DeserializeGuard<EtcdRestore>>(&names.namespace).list(&ListParams::default()).await;
+            let all = all.map_err(|error| Failure::of("Listing etcdrestores", &error))?;
+            let own = all.into_iter().filter_map(|restore| restore.0.ok()).filter(|restore| restore.names() == *names);
+            snapshot.restores = own.map(|restore| (restore.name_any(), Arc::new(restore))).collect();
+        }
+        Ok(snapshot)
     }
 
     pub fn min_available(&self) -> usize {
@@ -95,10 +107,7 @@ impl Snapshot {
     }
 }
 
-async fn list<K>(scope: &Scope, names: &Names) -> Result<ByName<K>, Failure>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug,
-{
+async fn list<K: Cached>(scope: &Scope, names: &Names) -> Result<ByName<K>, Failure> {
     let list = scope.api::<K>(&names.namespace).list(&ListParams::default().labels(&names.selector())).await;
     let list = list.map_err(|error| Failure::of(&format!("Listing {}", K::plural(&())), &error))?;
     Ok(list.into_iter().map(|object| (object.name_any(), Arc::new(object))).collect())

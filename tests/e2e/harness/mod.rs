@@ -4,6 +4,7 @@ mod cluster;
 pub mod hosts;
 mod namespace;
 pub mod proxy;
+pub mod stores;
 
 use std::{
     io::Write,

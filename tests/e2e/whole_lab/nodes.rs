@@ -109,3 +109,51 @@ fn with_every_node_cut_from_the_control_plane_nobody_is_removed() {
     writer.finish();
     assert_eq!(cluster.pod_uids(), pods);
 }
+
+#[test]
+fn one_restore_comes_back_from_two_dead_nodes_and_the_old_members_stay_out() {
+    let namespace = Namespace::whole_lab("survivor");
+    let _restore = Restore;
+    let cluster = namespace.ready_cluster(json!({}));
+    let (survivor, old) = (cluster.member_on("n1"), cluster.members());
+    let lost = [cluster.member_on("n2"), cluster.member_on("n3")];
+    cluster.etcdctl("put key value");
+    let own = |arguments: &str| {
+        let endpoint = format!("https://{survivor}.{}.svc:2379", namespace.name);
+        attempt(hosts::etcdctl(arguments).envs(cluster.env("client")).env("ETCDCTL_ENDPOINTS", endpoint), "")
+    };
+    let doomed = cluster.writer();
+    run("lab stop n2");
+    run("lab stop n3");
+    cluster.awaits(
+        "Available",
+        &["False QuorumLost", "kubectl quorate recover demo", &text(&cluster.status()["clusterId"])],
+    );
+    let applied = own("get --from-key ! --consistency s").unwrap();
+
+    let restore = cluster.restore("recover", json!({"survivor": {}}));
+    restore.awaits("Stalled", &["True", "cannot confirm", &lost[0], "assumeStopped"]);
+    drop(doomed);
+    restore.edit(json!({"assumeStopped": true}));
+    restore.finishes();
+    let message = restore.condition("Ready");
+    assert!(
+        message.contains(&format!("everything that {survivor} had applied")) && message.contains(&lost[1]),
+        "{message}"
+    );
+    assert_eq!(cluster.contents(), applied);
+    let writer = cluster.writer();
+
+    run("lab start n2");
+    run("lab start n3");
+    cluster.ready();
+    let members = cluster.members();
+    let token =
+        text(&namespace.get(&format!("persistentvolumeclaims/{}", lost[0]))["metadata"]["labels"]["quorate.dev/token"]);
+    assert_ne!(namespace.get("services/demo")["spec"]["selector"]["quorate.dev/token"], token);
+    throughout(5, "only new members serve", || cluster.routed().iter().all(|member| members.contains(member)));
+    assert!(old.iter().all(|member| cluster.pod(member).is_null() && !members.contains(member)));
+    assert_eq!(cluster.etcdctl("member list").lines().count(), 3);
+    assert_eq!(namespace.names("persistentvolumeclaims").len(), 6);
+    writer.finish();
+}

@@ -1,0 +1,123 @@
+//! Reports on an EtcdRestore. The work is the cluster's, since it must be the one disruptive step there.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::{
+    Scope,
+    driver::{Kind, Outcome},
+    etcd::Snapshot,
+    pod_status,
+};
+use crate::{
+    api::{
+        EtcdCluster, EtcdRestore, RestoreStatus,
+        names::{Names, SERVING_LABEL, TOKEN_LABEL},
+    },
+    health::{Progress, Reason},
+    monitor::Wake,
+    plan::{Record, Restored},
+    platform::objects::Failure,
+};
+
+impl Kind for EtcdRestore {
+    const WATCH: &'static str = "etcdrestores";
+    type Status = RestoreStatus;
+    type Memory = ();
+
+    fn status(&self) -> Option<&RestoreStatus> {
+        self.status.as_ref()
+    }
+
+    fn remember(&self, _: &Scope, _: Wake) {}
+
+    async fn reconcile(&self, (): &mut (), before: &RestoreStatus, scope: &Scope) -> Outcome<RestoreStatus> {
+        let (mut status, generation, now) =
+            (before.clone(), self.metadata.generation.unwrap_or_default(), Timestamp::now());
+        if before.task.finished_at.is_some() {
+            status.task.observed_generation = generation;
+            status.task.conditions.iter_mut().for_each(|condition| condition.observed_generation = Some(generation));
+            return Outcome { status: Some(status), again: None };
+        }
+        let (progress, over) = match self.follow(&mut status, scope).await {
+            Err(Failure::Stale) => (Progress::Settled, false),
+            followed => followed.unwrap_or_else(|failure| (failure.progress(), false)),
+        };
+        let longest = Duration::from_secs(if matches!(progress, Progress::Stalled(_)) { 5 } else { 1 });
+        status.task = progress.of_task(over, generation, &before.task, now);
+        Outcome { status: Some(status), again: Some((pod_status::age(self, now) / 50).clamp(longest / 5, longest)) }
+    }
+}
+
+impl EtcdRestore {
+    pub fn names(&self) -> Names {
+        Names { namespace: self.namespace().unwrap_or_default(), cluster: self.spec.cluster.clone() }
+    }
+
+    /// Also says whether it is over.
+    async fn follow(&self, status: &mut RestoreStatus, scope: &Scope) -> Result<(Progress, bool), Failure> {
+        let (names, replaces) = (self.names(), Some(self.spec.replaces));
+        let cluster: EtcdCluster = scope.cluster(&names).await?;
+        let snapshot = Snapshot::cached(scope, &names).ok_or(Failure::Stale)?;
+        let Some(record) = snapshot.record()? else { return Ok((relay(&cluster), false)) };
+        let is_ours = |id: &String| Some(id) == self.metadata.uid.as_ref();
+        Ok(match &record.restored {
+            Some(Restored { id, outcome: Err(flaw) }) if is_ours(id) => {
+                let message = format!("{flaw} The cluster's data is as it was. To try again, make a new EtcdRestore.");
+                (Progress::Stalled(Reason::new(flaw.cause.name(), message)), true)
+            }
+            Some(Restored { id, outcome: Ok((revision, account)) }) if is_ours(id) => {
+                (status.revision, status.cluster_id) = (Some(*revision), record.cluster_id);
+                if serves(&cluster, &snapshot, &record) {
+                    (Progress::Resting(Reason::new("Restored", account.clone())), true)
+                } else {
+                    (relay(&cluster), false)
+                }
+            }
+            _ if record.restore.as_ref().is_some_and(|restore| is_ours(&restore.id)) => (relay(&cluster), false),
+            _ if record.is_founded() && record.replaced == replaces => {
+                let why = Reason::new(
+                    "AlreadyRestored",
+                    "Another EtcdRestore has replaced that cluster, so nothing is done.",
+                );
+                (Progress::Resting(why), true)
+            }
+            _ if record.is_founded() && record.cluster_id != replaces => {
+                let id = record.cluster_id.map(String::from).unwrap_or_default();
+                let message = format!(
+                    "spec.replaces is {}, but {} has the ID {id}, so nothing is done.",
+                    self.spec.replaces, names.cluster
+                );
+                (Progress::Stalled(Reason::new("WrongClusterId", message)), false)
+            }
+            _ if cluster.spec.paused || cluster.spec.hibernate => (relay(&cluster), false),
+            _ => (Progress::Settled, false),
+        })
+    }
+}
+
+fn serves(cluster: &EtcdCluster, snapshot: &Snapshot, record: &Record) -> bool {
+    let routed = snapshot.pods.values().any(|pod| {
+        let ready = pod_status::condition(pod, "Ready").is_some_and(|ready| ready.status == "True");
+        ready && pod.labels().contains_key(SERVING_LABEL) && pod.labels().get(TOKEN_LABEL) == Some(&record.token)
+    });
+    routed && cluster.status.as_ref().is_some_and(|status| status.cluster_id == record.cluster_id)
+}
+
+/// What the cluster says that it is waiting for.
+fn relay(cluster: &EtcdCluster) -> Progress {
+    if cluster.spec.paused || cluster.spec.hibernate {
+        return Progress::Stalled(Reason::new("Paused", "Unset the cluster's spec.paused and spec.hibernate."));
+    }
+    let holds = |type_| cluster.status.as_ref()?.condition(type_).filter(|condition| condition.status == "True");
+    match (holds("Stalled"), holds("Progressing")) {
+        // That is the stall which a restore ends, and the status has not caught up yet.
+        (Some(stall), _) if !["DataLost", "DataDiverged"].contains(&stall.reason.as_str()) => {
+            Progress::Stalled(Reason::new("ClusterStalled", stall.message.clone()))
+        }
+        (_, Some(step)) => Progress::Progressing(Reason::new("Restoring", step.message.clone())),
+        _ => Progress::Progressing(Reason::new("Restoring", "Waiting for the cluster to report.")),
+    }
+}
