@@ -2,7 +2,7 @@ IMAGE ?= quorate:dev
 PROFILE ?= release
 CARGO_TARGET_DIR ?= target
 
-.PHONY: test lint unit e2e demo demo-down generate image stage
+.PHONY: test lint unit e2e chaos bench demo demo-down generate image stage
 
 ## Everything that CI runs. It installs and starts what it needs.
 test:
@@ -14,6 +14,14 @@ lint unit:
 ## make e2e ONLY=founding runs the tests whose names hold that word.
 e2e:
 	tests/run e2e -- $(ONLY)
+
+## Overlapping faults under checked clients: make chaos FAULTS=200 SEED=7
+chaos:
+	FAULTS=$(or $(FAULTS),200) PROFILE=$(PROFILE) tests/run e2e -- --nocapture chaos
+
+## Times the release image in the lab. ONLY names parts; docs/performance.md has the rest.
+bench:
+	PROFILE=$(PROFILE) tests/run bench -- $(ONLY)
 
 demo:
 	tests/demo

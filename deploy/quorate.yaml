@@ -74,6 +74,36 @@ rules:
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: quorate:quorate-system:view
+  labels:
+    app.kubernetes.io/name: quorate
+    app.kubernetes.io/instance: "quorate"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [quorate.dev]
+    resources: [etcdclusters, etcdclusters/scale, externalclusters, etcdbackups, etcdrestores]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: quorate:quorate-system:edit
+  labels:
+    app.kubernetes.io/name: quorate
+    app.kubernetes.io/instance: "quorate"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [quorate.dev]
+    resources: [etcdclusters, etcdclusters/scale, externalclusters, etcdbackups, etcdrestores]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: quorate:quorate-system

@@ -12,9 +12,15 @@ replicaCount: 2
 watchNamespaces: []
 readNodes: null
 assignedUser: null
+aggregateRoles: null
 
 crds:
   install: true
+
+monitoring:
+  enabled: false
+  labels: {}
+  dashboard: true
 
 log:
   format: text

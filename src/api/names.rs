@@ -37,6 +37,8 @@ pub const QUOTA_ANNOTATION: &str = "quorate.dev/quota";
 pub const CANNOT_GROW_ANNOTATION: &str = "quorate.dev/cannot-grow";
 /// On the resource: any new value restarts the members.
 pub const RESTART_ANNOTATION: &str = "quorate.dev/restartedAt";
+/// On the operator's Lease: the namespaces that it watches, or nothing for all.
+pub const NAMESPACES_ANNOTATION: &str = "quorate.dev/namespaces";
 pub const REPLACE_ANNOTATION: &str = "quorate.dev/replace";
 
 /// A founder's readiness gate. The kubelet can only honour it after it has seen the fuse.

@@ -2,10 +2,13 @@
 
 mod gateway;
 mod operator;
+mod plugin;
 mod worker;
 
 use std::{
+    ffi::OsStr,
     io::{self, IsTerminal, Write},
+    path::PathBuf,
     process::ExitCode,
 };
 
@@ -69,16 +72,29 @@ impl Logging {
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+    let work = async {
+        match program.file_stem().and_then(OsStr::to_str) {
+            Some("kubectl-quorate") => plugin::run().await,
+            Some("kubectl_complete-quorate") => plugin::complete(std::env::args().skip(1).collect()).await,
+            _ => run(Cli::parse().command).await,
+        }
+    };
     // One thread is enough for thousands of clusters, and the cheapest in memory and wake-ups.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(BoxError::from).and_then(|runtime| {
-        let outcome = runtime.block_on(run(command));
+        let outcome = runtime.block_on(work);
         runtime.shutdown_background();
         outcome
     });
     match outcome {
         Ok(code) => code,
+        // As after `| head`.
+        Err(error)
+            if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {}", api::cause(&*error));
             ExitCode::FAILURE

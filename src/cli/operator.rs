@@ -68,7 +68,8 @@ pub async fn run(options: Options) -> Result<(), BoxError> {
     let identity = options.identity.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
     info!(version = env!("CARGO_PKG_VERSION"), identity, "started; waiting for the lease");
     let leases = Api::default_namespaced(api::bounded(client.clone(), usize::MAX, || true));
-    let mut elector = Elector::new(leases, options.lease, identity, standing.clone());
+    let mut elector =
+        Elector::new(leases, options.lease, identity, options.watch_namespaces.join(","), standing.clone());
     let tenure = standing.clone();
     let operator = Operator {
         // Checked at each request too, for a process that was frozen past its tenure and has not noticed yet.

@@ -6,22 +6,32 @@ use super::{
 };
 use crate::{api::Endpoint, health::Standing};
 
-async fn gauges<const N: usize>(route: &Route, port: u16, names: [&str; N]) -> Option<[Option<f64>; N]> {
-    let route = Route { endpoint: Endpoint { tls: false, port, ..route.endpoint.clone() }, ..route.clone() };
-    let http = Http::open(&route, &Credentials::none()).await.ok()?;
-    let (_, body) = fetch(http.get("/metrics"), 2 << 20).await.ok()?;
-    let text = str::from_utf8(&body).ok()?;
-    Some(names.map(|name| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())))
+/// A member's metrics, as text.
+pub struct Page(pub String);
+
+impl Page {
+    async fn fetch(route: &Route, port: u16) -> Option<Self> {
+        let route = Route { endpoint: Endpoint { tls: false, port, ..route.endpoint.clone() }, ..route.clone() };
+        let http = Http::open(&route, &Credentials::none()).await.ok()?;
+        String::from_utf8(fetch(http.get("/metrics"), 2 << 20).await.ok()?.1).ok().map(Self)
+    }
+
+    pub fn gauge(&self, name: &str) -> Option<u64> {
+        let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?;
+        value.parse::<f64>().ok().map(|value| value as u64)
+    }
+
+    pub fn standing(&self) -> Option<Standing> {
+        let revision = self.gauge("etcd_debugging_mvcc_current_revision")?.try_into().ok()?;
+        Some(Standing { revision, applied: self.gauge("etcd_server_proposals_applied_total").unwrap_or_default() })
+    }
 }
 
 /// Whether the member says that it has a leader, if it says anything.
 pub async fn has_leader(route: &Route, port: u16) -> Option<bool> {
-    let [value] = gauges(route, port, ["etcd_server_has_leader"]).await?;
-    Some(value? > 0.0)
+    Some(Page::fetch(route, port).await?.gauge("etcd_server_has_leader")? == 1)
 }
 
 pub async fn standing(route: &Route, port: u16) -> Option<Standing> {
-    let names = ["etcd_debugging_mvcc_current_revision", "etcd_server_proposals_applied_total"];
-    let [revision, applied] = gauges(route, port, names).await?;
-    Some(Standing { revision: revision? as i64, applied: applied.unwrap_or_default() as u64 })
+    Page::fetch(route, port).await?.standing()
 }

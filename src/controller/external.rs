@@ -47,7 +47,7 @@ impl Kind for ExternalCluster {
     }
 
     fn remember(&self, scope: &Scope, wake: Wake) -> Memory {
-        let monitor = Monitor::new(tracing::Span::current(), wake.clone());
+        let monitor = Monitor::new(tracing::Span::current(), wake.clone()).after(self.status.as_ref());
         Memory {
             gauges: scope.metrics.enrol(self, monitor.board().clone()),
             discoverer: Discoverer {

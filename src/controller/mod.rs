@@ -10,7 +10,7 @@ mod finalizer;
 mod job;
 pub mod metrics;
 mod nodes;
-mod pod_status;
+pub mod pod_status;
 mod publishing;
 mod reference;
 mod restore;
@@ -22,6 +22,7 @@ use futures::future::join_all;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
 
+pub use self::cache::Cached;
 use self::{driver::Waker, metrics::Metrics, nodes::Nodes, reference::References};
 use crate::{
     api::{EtcdBackup, EtcdCluster, EtcdRestore, ExternalCluster, names::Names},

@@ -18,7 +18,7 @@ pub const EXPLAIN_AFTER: Duration = Duration::from_secs(3);
 pub const GIVE_UP_AFTER: Duration = Duration::from_mins(2);
 
 /// Why a volume or a mount is stuck is only in events. Without them, the status still says that it is.
-pub async fn events(scope: &Scope, namespace: &str, name: &str, uids: &[Option<String>]) -> Vec<Event> {
+pub(super) async fn events(scope: &Scope, namespace: &str, name: &str, uids: &[Option<String>]) -> Vec<Event> {
     let about = ListParams::default().fields(&format!("involvedObject.name={name}"));
     let events = scope.api::<Event>(namespace).list(&about).await;
     events.into_iter().flatten().filter(|event| uids.contains(&event.involved_object.uid)).collect()

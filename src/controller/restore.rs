@@ -112,10 +112,17 @@ fn relay(cluster: &EtcdCluster) -> Progress {
         return Progress::Stalled(Reason::new("Paused", "Unset the cluster's spec.paused and spec.hibernate."));
     }
     let holds = |type_| cluster.status.as_ref()?.condition(type_).filter(|condition| condition.status == "True");
-    match (holds("Stalled"), holds("Progressing")) {
-        // That is the stall which a restore ends, and the status has not caught up yet.
-        (Some(stall), _) if !["DataLost", "DataDiverged"].contains(&stall.reason.as_str()) => {
-            Progress::Stalled(Reason::new("ClusterStalled", stall.message.clone()))
+    // Until the cluster reports on the restore, its stall is the one that the restore is to end.
+    let reports = cluster
+        .status
+        .as_ref()
+        .and_then(|status| status.condition("Available"))
+        .is_some_and(|now| now.reason == "Restoring");
+    match (holds("Stalled").filter(|stall| reports || stall.reason == "Refused"), holds("Progressing")) {
+        (Some(stall), _) => {
+            let reason =
+                if stall.reason == "OldMembersUnconfirmed" { "OldMembersUnconfirmed" } else { "ClusterStalled" };
+            Progress::Stalled(Reason::new(reason, stall.message.clone()))
         }
         (_, Some(step)) => Progress::Progressing(Reason::new("Restoring", step.message.clone())),
         _ => Progress::Progressing(Reason::new("Restoring", "Waiting for the cluster to report.")),

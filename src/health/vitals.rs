@@ -26,6 +26,11 @@ pub struct Vitals {
 }
 
 impl Vitals {
+    /// For a member that an earlier operator found Unhealthy. One more failure shows that it still is.
+    pub fn relapsing() -> Self {
+        Self { failures: u32::MAX, ..Self::default() }
+    }
+
     pub fn state(&self) -> MemberState {
         match (&self.fault, &self.last) {
             (Some(_), _) if self.unhealthy => MemberState::Unhealthy,

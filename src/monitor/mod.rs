@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use crate::{
-    api::{ClusterId, HealthSpec, MemberState, Protocol},
+    api::{ClusterId, ClusterStatus, HealthSpec, MemberState, Protocol},
     client::{Credentials, Route, etcd::Etcd, retry},
     health::{Expect, Fault, FaultKind, Roster, Vitals},
     platform::lock,
@@ -111,6 +111,8 @@ pub struct Monitor {
     board: Arc<Board>,
     probers: Vec<(Arc<Cell>, JoinSet<()>)>,
     surveyor: JoinSet<()>,
+    /// Who was Unhealthy in the status that this operator found.
+    unhealthy: Vec<String>,
 }
 
 impl Monitor {
@@ -118,7 +120,15 @@ impl Monitor {
     pub fn new(span: tracing::Span, wake: Wake) -> Self {
         let board =
             Board { cells: Mutex::default(), survey: Mutex::default(), progress: watch::Sender::new(()), wake, span };
-        Self { board: Arc::new(board), probers: Vec::new(), surveyor: JoinSet::new() }
+        Self { board: Arc::new(board), probers: Vec::new(), surveyor: JoinSet::new(), unhealthy: Vec::new() }
+    }
+
+    /// So that a new operator does not report a member as only Suspect while it counts the failures again.
+    pub fn after(mut self, status: Option<&ClusterStatus>) -> Self {
+        let members = status.iter().flat_map(|status| &status.members);
+        self.unhealthy =
+            members.filter(|member| member.state == MemberState::Unhealthy).map(|member| member.name.clone()).collect();
+        self
     }
 
     pub fn board(&self) -> &Arc<Board> {
@@ -136,7 +146,9 @@ impl Monitor {
                     prober
                 }
                 None => {
-                    let state = State { target, settings: settings.clone(), vitals: Vitals::default() };
+                    let known = self.unhealthy.extract_if(.., |name| *name == target.name).count() > 0;
+                    let vitals = if known { Vitals::relapsing() } else { Vitals::default() };
+                    let state = State { target, settings: settings.clone(), vitals };
                     let cell = Arc::new(Cell { state: Mutex::new(state), kick: Notify::new() });
                     let mut task = JoinSet::new();
                     task.spawn(prober::run(cell.clone(), self.board.clone()));

@@ -12,7 +12,7 @@ use crate::{
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
 /// Also what keeps a defragmentation that fails, as on a full disk, from being repeated at once.
 const REST: Duration = Duration::from_hours(1);
-const REST_UNDER_ALARM: Duration = Duration::from_secs(30);
+const REST_UNDER_ALARM: Duration = Duration::from_secs(15);
 /// Each compaction ends the watches that lag.
 const COMPACT_EVERY: Duration = Duration::from_secs(10);
 
@@ -24,6 +24,14 @@ fn sizes(member: &Seated) -> Option<(u64, u64, u64)> {
 
 fn is_full(member: &Seated) -> bool {
     sizes(member).is_some_and(|(size, _, quota)| size > quota / 10 * 9)
+}
+
+/// etcd counts the pages that a compaction freed as in use until later writes, and the alarm forbids those.
+fn may_shrink(view: &View, member: &Seated) -> bool {
+    let (compacted, defragmented) =
+        (view.timers.compacted(view.now), view.timers.defragmented(member.ordinal, view.now));
+    let unmeasured = compacted.is_some_and(|compacted| defragmented.is_none_or(|ago| ago > compacted));
+    unmeasured || sizes(member).is_some_and(|(_, in_use, quota)| in_use < quota / 10 * 8)
 }
 
 /// The task that has begun, for as long as it may still be running. A call that timed out may well be.
@@ -39,10 +47,11 @@ pub(super) fn in_progress(view: &View) -> Option<Task> {
 pub(super) fn candidate<'v, 'a>(view: &'v View<'a>) -> Option<&'v Seated<'a>> {
     let alarm = view.has_alarm(Alarm::NoSpace);
     view.next_to_disturb(|member| {
-        let Some((size, in_use, quota)) = sizes(member).filter(|_| member.is_serving()) else { return false };
+        let Some((size, _, quota)) = sizes(member).filter(|_| member.is_serving()) else { return false };
         let rested = |rest| view.timers.defragmented(member.ordinal, view.now).is_none_or(|ago| ago >= rest);
         if alarm {
-            return is_full(member) && in_use < quota / 10 * 8 && rested(REST_UNDER_ALARM);
+            let settled = view.timers.compacted(view.now).is_none_or(|ago| ago >= LOOK_AGAIN);
+            return is_full(member) && may_shrink(view, member) && settled && rested(REST_UNDER_ALARM);
         }
         // Nobody stands in for a lone member, so it is blocked only to spare it the alarm.
         let worth_it = member.reading().is_some_and(|reading| reading.is_fragmented())
@@ -99,11 +108,10 @@ pub(super) fn end_alarm(view: &View) -> Option<Decision> {
             Reason::new("Compacted", format!("The quota is reached; dropping the history before revision {revision}."));
         return Some(Decision::step(record, Some(Act::Compact { via: via.ordinal, revision }), Some(event)));
     }
-    let (_, in_use, quota) = sizes(full)?;
-    // The space that a compaction frees shows a moment after it.
-    let settling = view.timers.compacted(view.now).is_some_and(|ago| ago < LOOK_AGAIN);
-    Some(if in_use < quota / 10 * 8 || settling {
-        Decision::wait("ReclaimingSpace", "The quota is reached; winning back space.")
+    let (.., quota) = sizes(full)?;
+    let uncompacted = revision > view.record.compacted;
+    Some(if uncompacted || view.serving().any(|member| is_full(member) && may_shrink(view, member)) {
+Decision::wait("ReclaimingSpace", "The quota is reached; winning back space.")
     } else {
         let message = format!("Live keys fill the quota of {} MiB. Delete keys, or raise spec.storage.size; if spec.config sets quota-backend-bytes, raise that.", quota >> 20);
         Decision::stall("QuotaExceeded", message)

@@ -13,12 +13,13 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
     jiff::Timestamp,
 };
-use kube::{Api, api::PostParams};
+use kube::{Api, ResourceExt, api::PostParams};
 use tokio::time::{sleep, sleep_until, timeout};
 use tower::BoxError;
 use tracing::warn;
 
 use super::{api, backoff::Backoff, lock};
+use crate::api::names::{MANAGED_BY_LABEL, MANAGER, NAMESPACES_ANNOTATION};
 
 const DURATION: Duration = Duration::from_secs(15);
 const TENURE: Duration = Duration::from_secs(10);
@@ -52,14 +53,15 @@ pub struct Elector {
     api: Api<Lease>,
     name: String,
     identity: String,
+    namespaces: String,
     standing: Standing,
     /// The lease as last seen, and since when it has been so.
     seen: Option<(Lease, Instant)>,
 }
 
 impl Elector {
-    pub fn new(api: Api<Lease>, name: String, identity: String, standing: Standing) -> Self {
-        Self { api, name, identity, standing, seen: None }
+    pub fn new(api: Api<Lease>, name: String, identity: String, namespaces: String, standing: Standing) -> Self {
+        Self { api, name, identity, namespaces, standing, seen: None }
     }
 
     pub async fn acquire(&mut self) {
@@ -148,6 +150,9 @@ impl Elector {
         }
         let mut lease = current.clone().unwrap_or_default();
         lease.metadata.name = Some(self.name.clone());
+        // So that the plugin can find the operator of a namespace.
+        lease.labels_mut().insert(MANAGED_BY_LABEL.into(), MANAGER.into());
+        lease.annotations_mut().insert(NAMESPACES_ANNOTATION.into(), self.namespaces.clone());
         lease.spec = Some(self.claim(lease.spec.unwrap_or_default()));
         let written = match current {
             Some(_) => self.api.replace(&self.name, &PostParams::default(), &lease).await?,

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Renderer, kept, overlay, owner, restricted_container, restricted_pod};
+use super::{Renderer, labelled, overlay, owner, restricted_container, restricted_pod};
 use crate::api::{
     ClientTls, Location, PodTemplate, Release,
     names::{self, Names, Ordinal},
@@ -78,7 +78,7 @@ impl Worker {
     }
 
     fn job(self, names: &Names, name: &str, owner: Value, deadline: u32) -> Value {
-        let mut metadata = kept(names, name);
+        let mut metadata = labelled(names, name);
         metadata["ownerReferences"] = owner;
         let gives_up = json!({"containerName": names::WORKER_CONTAINER, "operator": "In", "values": [work::GIVE_UP]});
         json!({

@@ -49,8 +49,17 @@ fn restricted_container() -> Value {
     json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}})
 }
 
-/// For what outlives the resource. No label is copied from the resource, or Argo CD would prune the object.
+/// For what outlives the resource. Argo CD would claim it for an application that has the cluster's name.
 pub fn kept(names: &Names, name: &str) -> Value {
+    let mut metadata = labelled(names, name);
+    metadata["annotations"] = json!({
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false", "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+    });
+    metadata
+}
+
+/// No label is copied from the resource, or Argo CD would prune the object.
+fn labelled(names: &Names, name: &str) -> Value {
     json!({
         "name": name,
         "namespace": names.namespace,
@@ -80,7 +89,7 @@ impl<'a> Renderer<'a> {
     }
 
     fn owned(&self, name: &str) -> Value {
-        let mut metadata = self.kept(name);
+        let mut metadata = labelled(&self.names, name);
         metadata["ownerReferences"] = owner(self.cluster);
         metadata
     }

@@ -162,7 +162,7 @@ fn a_cut_stream_a_killed_job_or_a_full_disk_leaves_nothing_that_looks_like_a_bac
             .cloned()
     };
     eventually("the worker runs", || worker().is_some());
-    run(&format!("kill -KILL {}", hosts::container_pid(&worker().unwrap())));
+    run(&format!("kill -KILL {}", hosts::container_pid(&worker().unwrap()).unwrap()));
     namespace.kubectl("delete jobs --all --wait=false");
     namespace.restart_operator();
     drop(hung);

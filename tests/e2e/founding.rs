@@ -162,7 +162,7 @@ fn an_operator_killed_again_and_again_founds_one_cluster() {
         let (before, began) = (namespace.writes().len(), std::time::Instant::now());
         run(&format!("kubectl -n operators scale deployment {} --replicas 1", namespace.release()));
         let operator = namespace.operator();
-        let pid = hosts::container_pid(&operator);
+        let pid = hosts::container_pid(&operator).unwrap();
         while namespace.writes().len() == before {
             assert!(began.elapsed().as_secs() < 100, "no progress");
         }

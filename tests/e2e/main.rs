@@ -4,6 +4,7 @@
 //! nodes or install for all namespaces, so they run alone; their name sorts them last.
 
 mod backup;
+mod consumers;
 mod day_two;
 mod external;
 mod footing;
@@ -12,7 +13,10 @@ mod gateway;
 mod harness;
 mod health;
 mod membership;
+mod model;
+mod monitoring;
 mod pd;
+mod plugin;
 mod publishing;
 mod refusals;
 mod restore;

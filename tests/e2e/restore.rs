@@ -56,9 +56,9 @@ fn a_restore_from_s3_keeps_clients_working_and_tells_watchers_to_start_over_each
     assert_eq!(items(&namespace.get("persistentvolumeclaims?labelSelector=quorate.dev/retired")).len(), 6);
 
     // As GitOps does, with and without the resource still being there.
-    let (pods, again) = (cluster.pod_uids(), |name| Cluster { namespace: &namespace, kind: "EtcdRestore", name });
+    let pods = cluster.pod_uids();
     for (name, outcome) in [("r0", "False WrongClusterId"), ("r1", "True AlreadyRestored")] {
-        let spec = again(name.into()).object()["spec"].take();
+        let spec = namespace.find("EtcdRestore", name).object()["spec"].take();
         namespace.resource("EtcdRestore", name, spec.clone()).delete();
         namespace.resource("EtcdRestore", name, spec).awaits("Ready", &[outcome]);
     }

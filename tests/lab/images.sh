@@ -47,5 +47,8 @@ cmd_operator_image() {
   "${buildah[@]}" bud -q --pull-never --isolation chroot --build-context "build=$tmp/build" -t quorate:dev "$REPO" >/dev/null
   "${buildah[@]}" push -q quorate:dev "docker-archive:$tmp/quorate.tar:quorate:dev"
   cmd_load "$tmp/quorate.tar"
+  install -D "$tmp/build/out/usr/local/bin/quorate" "$LAB/bin/quorate"
+  ln -sf quorate "$LAB/bin/kubectl-quorate"
+  ln -sf quorate "$LAB/bin/kubectl_complete-quorate"
   rm -rf "$tmp"
 }

@@ -72,7 +72,8 @@ cmd_companions() {
   [[ -x $TOOLS/azurite/node_modules/.bin/azurite-blob ]] ||
     npm install --silent --ignore-scripts --no-audit --no-fund --prefix "$TOOLS/azurite" azurite@3.35.0
   conda helm-3 helm 'kubernetes-helm=3.*'
-  ln -sf "$(command -v node)" "$TOOLS"/{seaweedfs/bin/weed,prometheus/bin/prometheus,azurite/node_modules/.bin/azurite-blob} "$LAB/bin"
+  [[ -e $LAB/bin/node ]] || ln -s "$(command -v node)" "$LAB/bin"
+  ln -sf "$TOOLS"/{seaweedfs/bin/weed,prometheus/bin/prometheus,azurite/node_modules/.bin/azurite-blob} "$LAB/bin"
   ln -sf "$TOOLS/helm-3/bin/helm" "$LAB/bin/helm-3"
 }
 
@@ -80,6 +81,7 @@ cmd_companions() {
 cmd_lint_tools() {
   conda helm-4 helm 'kubernetes-helm=4.*'
   conda prometheus promtool prometheus
+  command -v lua >/dev/null || conda lua lua lua
   command -v shellcheck >/dev/null || conda shellcheck shellcheck shellcheck
   command -v go >/dev/null || conda go go 'go-nocgo>=1.26'
   { cargo clippy --version && cargo fmt --version; } &>/dev/null || conda rust cargo-clippy 'rust=1.95.*'

@@ -1,6 +1,7 @@
 //! Tests that need no Kubernetes: generated files, the chart, and members that misbehave on loopback.
 
 mod chart;
+mod docs;
 mod generated;
 mod replies;
 

@@ -103,7 +103,7 @@ impl Kind for EtcdCluster {
     }
 
     fn remember(&self, scope: &Scope, wake: Wake) -> Memory {
-        let monitor = Monitor::new(tracing::Span::current(), wake.clone());
+        let monitor = Monitor::new(tracing::Span::current(), wake.clone()).after(self.status.as_ref());
         Memory {
             gauges: scope.metrics.enrol(self, monitor.board().clone()),
             senses: Senses {

@@ -151,7 +151,7 @@ impl Cluster<'_> {
     }
 
     pub fn pid(&self, member: &str) -> u32 {
-        hosts::container_pid(&self.pod(member))
+        hosts::container_pid(&self.pod(member)).unwrap()
     }
 
     pub fn hang(&self, member: &str) -> Hung {
@@ -216,7 +216,12 @@ pub struct Writer(Child, BufReader<ChildStdout>);
 
 impl Writer {
     pub fn start(env: BTreeMap<&str, String>) -> Self {
-        let mut child = command("load").envs(env).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Self::running("load write", env)
+    }
+
+    /// `load linearize` also checks its clients' history.
+    pub fn running(line: &str, env: BTreeMap<&str, String>) -> Self {
+        let mut child = command(line).envs(env).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut output = BufReader::new(child.stdout.take().unwrap());
         output.read_line(&mut String::new()).unwrap();
         Self(child, output)

@@ -21,13 +21,11 @@ pub fn etcdctl(arguments: &str) -> Command {
 }
 
 /// The main process of a Pod's first container, found by that container's own cgroup.
-pub fn container_pid(pod: &Value) -> u32 {
-    let id = text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", "");
-    assert!(!id.is_empty(), "{} has no container", pod["metadata"]["name"]);
+pub fn container_pid(pod: &Value) -> Option<u32> {
+    let id = pod["status"]["containerStatuses"][0]["containerID"].as_str()?.strip_prefix("containerd://")?;
     let mut pids =
         fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
-    pids.find(|pid| fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(&id)))
-        .unwrap()
+    pids.find(|pid| fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(id)))
 }
 
 /// Ends with the test.
@@ -59,7 +57,10 @@ impl Drop for Process {
 pub struct Etcd {
     pub ips: Vec<String>,
     pub members: Vec<Option<Process>>,
-    lines: Vec<String>,
+    program: PathBuf,
+    scheme: String,
+    founders: String,
+    flags: Vec<String>,
     dir: PathBuf,
 }
 
@@ -79,26 +80,34 @@ impl Etcd {
         flags: impl Fn(&str) -> String,
     ) -> Self {
         let peers: Vec<_> = ips.iter().enumerate().map(|(n, ip)| format!("m{n}=http://{ip}:2380")).collect();
-        let (program, dir) = (lab_dir().join(format!("etcd-{minor}/etcd")), namespace.dir.clone());
-        let line = |(n, ip): (usize, &String)| {
-            format!(
-                "{} --name m{n} --data-dir {}/{ip} --listen-client-urls {scheme}://{ip}:2379 --listen-peer-urls http://{ip}:2380 \
-                 --initial-advertise-peer-urls http://{ip}:2380 --initial-cluster {} {}",
-                program.display(),
-                dir.display(),
-                peers.join(","),
-                flags(ip)
-            )
+        let program = lab_dir().join(format!("etcd-{minor}/etcd"));
+        let (members, flags) = (ips.iter().map(|_| None).collect(), ips.iter().map(|ip| flags(ip)).collect());
+        let mut etcd = Self {
+            ips,
+            members,
+            program,
+            scheme: scheme.into(),
+            founders: peers.join(","),
+            flags,
+            dir: namespace.dir.clone(),
         };
-        let lines = ips.iter().enumerate().map(line).collect();
-        let mut etcd = Self { members: ips.iter().map(|_| None).collect(), ips, lines, dir };
         (0..etcd.ips.len()).for_each(|n| etcd.boot(n));
         etcd
     }
 
+    pub fn line(&self, n: usize, peers: &str) -> String {
+        let (program, dir, scheme, ip) = (self.program.display(), self.dir.display(), &self.scheme, &self.ips[n]);
+        let flags =
+            self.flags.get(n).cloned().unwrap_or_else(|| format!("--advertise-client-urls {scheme}://{ip}:2379"));
+        format!(
+            "{program} --name m{n} --data-dir {dir}/{ip} --listen-client-urls {scheme}://{ip}:2379 --listen-peer-urls http://{ip}:2380 \
+             --initial-advertise-peer-urls http://{ip}:2380 --initial-cluster {peers} {flags}"
+        )
+    }
+
     pub fn boot(&mut self, n: usize) {
-        self.members[n] =
-            Some(Process::start(&mut command(&self.lines[n]), &self.dir.join(format!("{}.log", self.ips[n]))));
+        let log = self.dir.join(format!("{}.log", self.ips[n]));
+        self.members[n] = Some(Process::start(&mut command(&self.line(n, &self.founders)), &log));
     }
 
     pub fn hang(&self, n: usize) -> Hung {
@@ -167,7 +176,7 @@ impl ApiServer {
         let line = format!(
             "kube-apiserver {etcd_flags} --secure-port {port} --advertise-address 10.87.0.1 --token-auth-file {} --authorization-mode RBAC \
              --tls-cert-file {pki}/tls.crt --tls-private-key-file {pki}/tls.key --service-account-issuer other \
-             --service-account-key-file {pki}/sa.key --service-account-signing-key-file {pki}/sa.key --service-cluster-ip-range 10.90.0.0/24",
+             --service-account-key-file {pki}/sa.key --service-account-signing-key-file {pki}/sa.key --service-cluster-ip-range 10.90.0.0/16",
             tokens.display()
         );
         let server = Self { port, _process: Process::start(&mut command(&line), &dir.join("apiserver.log")), dir };

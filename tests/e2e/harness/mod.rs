@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, Writer};
 pub use namespace::Namespace;
 use serde_json::Value;
 pub use serde_json::json;
@@ -89,6 +89,14 @@ pub fn get(path: &str) -> Value {
     }
 }
 
+/// A write to the API server. A PATCH is a merge patch.
+#[track_caller]
+pub fn send(method: &str, path: &str, body: &Value) {
+    let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+    let request = http::Request::builder().method(method).uri(path).header("content-type", kind);
+    RUNTIME.block_on(API.request_text(request.body(body.to_string().into_bytes()).unwrap())).unwrap();
+}
+
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().or(list["items"].as_array()).map_or(&[], Vec::as_slice)
 }
@@ -134,13 +142,31 @@ impl Drop for Cut {
     }
 }
 
+/// Runs a command when it is dropped, however the test ends.
+pub struct Undo(pub String);
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        let _ = attempt(&mut command(&self.0), "");
+    }
+}
+
+/// Puts the nodes back as they were.
+pub fn mend_nodes() -> [Undo; 4] {
+    let ready = "kubectl wait --for condition=Ready nodes --all --timeout 90s";
+    ["lab start n2", "lab start n3", "kubectl uncordon n1 n2 n3", ready].map(|line| Undo(line.into()))
+}
+
 /// A process that is stopped until this is dropped.
 pub struct Hung(pub u32);
 
 impl Hung {
     pub fn new(pid: u32) -> Self {
-        run(&format!("kill -STOP {pid}"));
-        Self(pid)
+        Self::attempt(pid).unwrap()
+    }
+
+    pub fn attempt(pid: u32) -> Option<Self> {
+        attempt(&mut command(&format!("kill -STOP {pid}")), "").ok().map(|_| Self(pid))
     }
 }
 

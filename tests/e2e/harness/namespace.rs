@@ -104,6 +104,22 @@ impl Namespace {
         run(&format!("kubectl -n {} {arguments}", self.name))
     }
 
+    /// `kubectl quorate`, found by kubectl as it would be on a user's machine.
+    pub fn plugin(&self, arguments: &str) -> Command {
+        let mut kubectl = command(&format!("kubectl quorate -n {} {arguments}", self.name));
+        kubectl.current_dir(&self.dir);
+        kubectl
+    }
+
+    pub fn example(&self, name: &str) {
+        self.kubectl(&format!("apply -f deploy/examples/{name}.yaml"));
+    }
+
+    /// One that is there already.
+    pub fn find(&self, kind: &'static str, name: &str) -> Cluster<'_> {
+        Cluster { namespace: self, kind, name: name.into() }
+    }
+
     pub fn try_apply(&self, manifest: &str, flags: &str) -> Result<String, String> {
         attempt(&mut command(&format!("kubectl -n {} apply -f - {flags}", self.name)), manifest)
     }
@@ -144,7 +160,7 @@ impl Namespace {
         self.apply(
             &json!({"apiVersion": "quorate.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}),
         );
-        Cluster { namespace: self, kind, name: name.into() }
+        self.find(kind, name)
     }
 
     pub fn operators(&self) -> Vec<Value> {

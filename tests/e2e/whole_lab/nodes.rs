@@ -2,22 +2,6 @@
 
 use crate::harness::*;
 
-/// Puts the nodes back as they were, however the test ends.
-struct Restore;
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        for line in [
-            "lab start n2",
-            "lab start n3",
-            "kubectl uncordon n1 n2 n3",
-            "kubectl wait --for condition=Ready nodes --all --timeout 90s",
-        ] {
-            let _ = attempt(&mut command(line), "");
-        }
-    }
-}
-
 fn drain(namespace: &Namespace, node: &str, seconds: u32) -> Result<String, String> {
     let selector = "--pod-selector quorate.dev/cluster=demo";
     attempt(&mut command(&format!("kubectl -n {} drain {node} {selector} --timeout {seconds}s", namespace.name)), "")
@@ -26,7 +10,7 @@ fn drain(namespace: &Namespace, node: &str, seconds: u32) -> Result<String, Stri
 #[test]
 fn drains_never_cost_the_quorum() {
     let namespace = Namespace::whole_lab("drain");
-    let _restore = Restore;
+    let _mend = mend_nodes();
     let cluster = namespace.ready_cluster(json!({}));
     let (writer, members) = (cluster.writer(), cluster.members());
     for node in ["n1", "n2", "n3"] {
@@ -60,7 +44,7 @@ fn drains_never_cost_the_quorum() {
 #[test]
 fn a_rebooted_node_keeps_its_member_and_a_dead_one_loses_it() {
     let namespace = Namespace::whole_lab("reboot");
-    let _restore = Restore;
+    let _mend = mend_nodes();
     let cluster = namespace.ready_cluster(json!({}));
     let (writer, members, member) = (cluster.writer(), cluster.members(), cluster.member_on("n3"));
 
@@ -89,7 +73,7 @@ fn a_rebooted_node_keeps_its_member_and_a_dead_one_loses_it() {
 #[test]
 fn with_every_node_cut_from_the_control_plane_nobody_is_removed() {
     let namespace = Namespace::whole_lab("brake");
-    let _restore = Restore;
+    let _mend = mend_nodes();
     let cluster = namespace.ready_cluster(json!({"repair": {"after": "10s"}}));
     let (writer, members, pods) = (cluster.writer(), cluster.members(), cluster.pod_uids());
 
@@ -113,7 +97,7 @@ fn with_every_node_cut_from_the_control_plane_nobody_is_removed() {
 #[test]
 fn one_restore_comes_back_from_two_dead_nodes_and_the_old_members_stay_out() {
     let namespace = Namespace::whole_lab("survivor");
-    let _restore = Restore;
+    let _mend = mend_nodes();
     let cluster = namespace.ready_cluster(json!({}));
     let (survivor, old) = (cluster.member_on("n1"), cluster.members());
     let lost = [cluster.member_on("n2"), cluster.member_on("n3")];

@@ -2,14 +2,6 @@
 
 use crate::harness::*;
 
-struct Undo(&'static str);
-
-impl Drop for Undo {
-    fn drop(&mut self) {
-        let _ = attempt(&mut command(self.0), "");
-    }
-}
-
 #[test]
 fn the_chart_runs_a_cluster_at_rest_without_writes_and_leaves_it_when_uninstalled() {
     let namespace = Namespace::empty_lab("chart");
@@ -45,9 +37,40 @@ fn the_chart_runs_a_cluster_at_rest_without_writes_and_leaves_it_when_uninstalle
 #[test]
 fn plain_kubectl_apply_installs_it_too() {
     let namespace = Namespace::empty_lab("plain");
-    let _undo = Undo("kubectl delete -f deploy/quorate.yaml --wait=false");
-    let _gone_first = Undo("kubectl -n quorate-system delete deployment quorate --cascade=foreground");
+    let _undo = Undo("kubectl delete -f deploy/quorate.yaml --wait=false".into());
+    let _gone_first = Undo("kubectl -n quorate-system delete deployment quorate --cascade=foreground".into());
     run("kubectl apply -f crds -f deploy/quorate.yaml");
     run("kubectl -n quorate-system set image deployment/quorate operator=quorate:dev");
     namespace.ready_cluster(json!({"replicas": 1}));
+}
+
+#[test]
+fn the_packaged_chart_works_under_helm_3_and_gives_the_usual_roles_their_due() {
+    let namespace = Namespace::empty_lab("helm3");
+    let dir = namespace.dir.display();
+    run(&format!("helm package charts/quorate -d {dir}"));
+    // As on OpenShift, where admission gives each Pod its user.
+    let values = "image.tag=dev,replicaCount=1,assignedUser=true,etcdImage=quay.io/coreos/etcd";
+    let package = format!("{dir}/quorate-{}.tgz", env!("CARGO_PKG_VERSION"));
+    run(&format!("helm-3 install {} {package} -n operators --set {values} --wait --take-ownership", namespace.name));
+    let assigned = json!({"spec": {"securityContext": {"runAsUser": 1_000_680_000, "fsGroup": 1_000_680_000}}});
+    let cluster = namespace.ready_cluster(json!({"podTemplate": assigned}));
+    cluster.etcdctl("put key value");
+    let spec = cluster.pod("demo-0")["spec"].take();
+    assert!(
+        spec["securityContext"]["runAsGroup"].is_null()
+            && text(&spec["containers"][0]["image"]).starts_with("quay.io/")
+    );
+
+    for (role, allowed) in [("view", [true, false]), ("edit", [true, true]), ("admin", [true, true])] {
+        namespace.kubectl(&format!("create rolebinding {role} --clusterrole {role} --user {role}"));
+        let may = |verb| {
+            attempt(
+                &mut command(&format!("kubectl -n {} auth can-i {verb} etcdrestores --as {role}", namespace.name)),
+                "",
+            )
+            .is_ok()
+        };
+        eventually(&format!("{role} has its rights"), || ["list", "create"].map(may) == allowed);
+    }
 }
