@@ -81,7 +81,7 @@ impl EtcdClusterSpec {
             // `kubectl scale` reaches the operator on API servers that skip CEL for the scale subresource.
             return Err("spec.replicas must be 1, 3, 5 or 7".into());
         }
-        self.config.flags()?;
+        self.config.check()?;
         self.pod_template.check_member_env()
     }
 }

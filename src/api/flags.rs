@@ -1,6 +1,9 @@
 //! `spec.config`: etcd flags by name, less the ones that Quorate must set itself.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -75,28 +78,32 @@ pub fn owned(flag: &str) -> Option<&'static str> {
 pub struct Config(BTreeMap<String, Value>);
 
 impl Config {
-    /// The flags under their canonical names, or what is wrong with the first bad one.
-    pub fn flags(&self) -> Result<BTreeMap<String, String>, String> {
-        let mut flags = BTreeMap::new();
+    /// The flags that can be used, under their canonical names.
+    pub fn flags(&self) -> BTreeMap<String, String> {
+        self.0.iter().filter_map(|(typed, value)| flag(typed, value).ok()).collect()
+    }
+
+    /// What is wrong with the first of the others.
+    pub fn check(&self) -> Result<(), String> {
+        let mut names = BTreeSet::new();
         for (typed, value) in &self.0 {
-            let refuse = |why: &str| Err(format!("spec.config[{typed:?}]: {why}"));
-            let name = canonical(typed);
-            if name.is_empty() || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-') {
-                return refuse("not a flag name; write name: value, as in snapshot-count: 5000");
-            }
-            if let Some(mend) = owned(&name) {
-                return refuse(&format!("remove this flag: {mend}"));
-            }
-            let text = match value {
-                Value::String(text) => text.clone(),
-                Value::Number(_) | Value::Bool(_) => value.to_string(),
-                _ => return refuse("the value must be a string, number or boolean; join a list with commas"),
-            };
-            if flags.insert(name, text).is_some() {
-                return refuse("this flag is given twice");
-            }
+            let once = |(name, _)| if names.insert(name) { Ok(()) } else { Err("this flag is given twice".into()) };
+            flag(typed, value).and_then(once).map_err(|why| format!("spec.config[{typed:?}]: {why}"))?;
         }
-        Ok(flags)
+        Ok(())
+    }
+}
+
+fn flag(typed: &str, value: &Value) -> Result<(String, String), String> {
+    let name = canonical(typed);
+    if name.is_empty() || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-') {
+        return Err("not a flag name; write name: value, as in snapshot-count: 5000".into());
+    }
+    match (owned(&name), value) {
+        (Some(mend), _) => Err(format!("remove this flag: {mend}")),
+        (_, Value::String(text)) => Ok((name, text.clone())),
+        (_, Value::Number(_) | Value::Bool(_)) => Ok((name, value.to_string())),
+        _ => Err("the value must be a string, number or boolean; join a list with commas".into()),
     }
 }
 
@@ -133,7 +140,8 @@ mod tests {
     use super::*;
 
     fn flags(config: Value) -> Result<BTreeMap<String, String>, String> {
-        serde_json::from_value::<Config>(config).unwrap().flags()
+        let config: Config = serde_json::from_value(config).unwrap();
+        config.check().map(|()| config.flags())
     }
 
     #[test]

@@ -12,21 +12,30 @@ use super::flags;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PodTemplate(pub Map<String, Value>);
 
+/// etcd exits when a setting comes both as a flag and as a variable, and the fuse lives in two variables.
+fn setting(variable: &Value) -> Option<&str> {
+    variable["name"].as_str().filter(|name| name.starts_with("ETCD_") && *name != "ETCD_UNSUPPORTED_ARCH")
+}
+
+fn member_env(template: &mut Map<String, Value>) -> Option<&mut Vec<Value>> {
+    let containers = template.get_mut("spec")?.get_mut("containers")?.as_array_mut()?;
+    containers.iter_mut().find(|container| container["name"] == "etcd")?.get_mut("env")?.as_array_mut()
+}
+
 impl PodTemplate {
-    /// etcd exits when a setting comes both as a flag and as a variable, and the fuse lives in two variables.
+    /// Less what `check_member_env` complains of.
+    pub fn for_member(&self) -> Map<String, Value> {
+        let mut template = self.0.clone();
+        member_env(&mut template).into_iter().for_each(|env| env.retain(|variable| setting(variable).is_none()));
+        template
+    }
+
     pub(super) fn check_member_env(&self) -> Result<(), String> {
-        let items = |list: Option<&Value>| list.and_then(Value::as_array).cloned().unwrap_or_default();
-        let containers = items(self.0.get("spec").and_then(|spec| spec.get("containers")));
-        let etcd = containers.iter().filter(|container| container["name"] == "etcd");
-        for variable in etcd.flat_map(|container| items(container.get("env"))) {
-            let name = variable["name"].as_str().unwrap_or_default();
-            if name.starts_with("ETCD_") && name != "ETCD_UNSUPPORTED_ARCH" {
-                let flag = flags::canonical(name);
-                let mend = flags::owned(&flag).map_or_else(|| format!("set {flag} in spec.config"), str::to_owned);
-                return Err(format!("spec.podTemplate: remove the variable {name:?}: {mend}"));
-            }
-        }
-        Ok(())
+        let mut template = self.0.clone();
+        let Some(name) = member_env(&mut template).and_then(|env| env.iter().find_map(setting)) else { return Ok(()) };
+        let flag = flags::canonical(name);
+        let mend = flags::owned(&flag).map_or_else(|| format!("set {flag} in spec.config"), str::to_owned);
+        Err(format!("spec.podTemplate: remove the variable {name:?}: {mend}"))
     }
 }
 

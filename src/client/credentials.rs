@@ -39,8 +39,12 @@ impl Credentials {
         Self { logins, ..self }
     }
 
+    pub fn signs_in(&self) -> bool {
+        !self.logins.is_empty()
+    }
+
     pub fn note_voter(&self, route: &Route) {
-        if !self.logins.is_empty() {
+        if self.signs_in() {
             lock(&self.voter).replace(route.clone());
         }
     }

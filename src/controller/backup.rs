@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{
         BackupSpec, BackupStatus, ClusterKind, ClusterStatus, EtcdBackup, EtcdCluster, ExternalCluster, Location,
-        Protocol, Role,
+        PodTemplate, Protocol, Role,
         names::{CLIENT_PORT, Names},
         work::{self, Order, Save, Saved, Subject},
     },
@@ -31,6 +31,7 @@ struct Target {
     endpoints: Vec<String>,
     credentials: Option<String>,
     server_name: Option<String>,
+    members: PodTemplate,
 }
 
 impl Kind for EtcdBackup {
@@ -86,11 +87,11 @@ impl EtcdBackup {
             (Progress::Progressing(Reason::new("Running", message.trim_end())), false)
         };
         let job = job::inspect(scope, &self.names().namespace, &name).await?;
-        *tidy = matches!(job, Job::Blocked(_) | Job::Over(Ok(_)));
+        *tidy = matches!(job, Job::Stuck(_) | Job::Blocked(_) | Job::Over(Ok(_)));
         Ok(match job {
             Job::Absent => self.start(status, scope).await.map(|()| running(None))?,
             Job::Running(cause) => running(cause),
-            Job::Blocked(flaw) | Job::Over(Err(flaw)) => (Progress::Stalled((&flaw).into()), true),
+            Job::Stuck(flaw) | Job::Blocked(flaw) | Job::Over(Err(flaw)) => (Progress::Stalled((&flaw).into()), true),
             Job::Over(Ok(Saved { manifest, file, pruned })) => {
                 schedule::forget(scope, self, &pruned).await?;
                 let message = format!("Revision {} is in {file}, and its checksum held.", manifest.revision);
@@ -141,6 +142,7 @@ impl EtcdBackup {
         let mut worker = Worker::new(&names, (&scope.site.image, scope.site.assigned_user), &order);
         worker.store(&file, false);
         target.credentials.iter().for_each(|secret| worker.secret(work::CREDENTIALS_MOUNT, secret));
+        worker.pull_like(&target.members);
         worker.customise(settings.map(|settings| &settings.pod_template));
         scope.objects.create(&worker.backup_job(&names, &self.job_name(), render::owner(self))).await
     }
@@ -161,7 +163,14 @@ impl EtcdBackup {
             let sound = status.members.iter().filter(|member| member.reason.as_deref() != Some("Diverged"));
             let endpoints = sound.map(|member| endpoint(&member.name)).collect();
             let credentials = Some(names.root_secret());
-            return Ok(Target { status, settings: spec.backup, endpoints, credentials, server_name: None });
+            return Ok(Target {
+                status,
+                settings: spec.backup,
+                endpoints,
+                credentials,
+                server_name: None,
+                members: spec.pod_template,
+            });
         }
         let ExternalCluster { spec, status, .. } = scope.cluster(&names).await?;
         if spec.protocol != Protocol::Etcd {
@@ -176,6 +185,7 @@ impl EtcdBackup {
             settings: spec.backup,
             endpoints,
             credentials: spec.credentials_secret,
+            members: PodTemplate::default(),
             server_name: spec.server_name,
         })
     }

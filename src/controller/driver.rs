@@ -256,3 +256,75 @@ async fn report<K: Kind>(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kube::CustomResource;
+    use serde::Deserialize;
+
+    use super::*;
+    use crate::{
+        controller::metrics::Metrics,
+        platform::{objects::Objects, watch::Watches},
+        render::Site,
+    };
+
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize)]
+    #[kube(group = "test", version = "v1", kind = "Bomb", namespaced, schema = "disabled")]
+    pub struct BombSpec {
+        armed: bool,
+    }
+
+    impl Kind for Bomb {
+        const WATCH: &'static str = "bombs";
+        type Status = BackupStatus;
+        type Memory = ();
+
+        fn status(&self) -> Option<&BackupStatus> {
+            None
+        }
+
+        fn remember(&self, _: &Scope, _: Wake) {}
+
+        async fn reconcile(&self, (): &mut (), _: &BackupStatus, _: &Scope) -> Outcome<BackupStatus> {
+            assert!(!self.spec.armed);
+            Outcome { status: Some(BackupStatus { revision: Some(7), ..BackupStatus::default() }), again: None }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_panic_is_reported_on_its_resource_and_hurts_no_other() {
+        let (written, mut writes) = unbounded();
+        let api_server = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+            let written = written.clone();
+            async move {
+                if request.uri().query().is_some_and(|query| query.contains("watch=true")) {
+                    std::future::pending::<()>().await;
+                }
+                let _ = written.unbounded_send(request.into_body().collect_bytes().await?);
+                let bomb =
+                    |name, armed| json!({"metadata": {"name": name, "namespace": "n"}, "spec": {"armed": armed}});
+                let list =
+                    json!({"metadata": {"resourceVersion": "1"}, "items": [bomb("bad", true), bomb("good", false)]});
+                Ok::<_, kube::Error>(http::Response::new(kube::client::Body::from(list.to_string().into_bytes())))
+            }
+        });
+        let scope = Scope {
+            namespace: None,
+            objects: Objects(kube::Client::new(api_server, "n")),
+            site: Site::default(),
+            watches: Watches::default(),
+            metrics: Metrics::new(Default::default(), Watches::default()).0,
+            nodes: Arc::default(),
+            caches: Default::default(),
+            references: Default::default(),
+        };
+        let (waker, wakes) = Waker::<Bomb>::new();
+        tokio::spawn(run(Arc::new(scope), waker, wakes, futures::stream::pending()));
+        let statuses = writes.by_ref().filter_map(async |body| serde_json::from_slice::<serde_json::Value>(&body).ok());
+        let mut statuses: Vec<_> = statuses.take(2).collect().await;
+        statuses.sort_by_key(|write| write["metadata"]["name"].to_string());
+        assert_eq!(statuses[0]["status"]["conditions"][1]["reason"], "InternalError");
+        assert_eq!(statuses[1]["status"]["revision"], 7);
+    }
+}

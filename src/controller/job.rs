@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     Scope,
-    pod_status::{self, EXPLAIN_AFTER, age},
+    pod_status::{self, EXPLAIN_AFTER, GIVE_UP_AFTER, age},
 };
 use crate::{
     api::{
@@ -55,32 +55,36 @@ pub async fn inspect<T: DeserializeOwned>(scope: &Scope, namespace: &str, name: 
         // Its answer went with its Pod. Another run finds the work done, and answers again.
         return scope.objects.remove(&job, None).await.map(|()| Job::Running(None));
     }
-    Ok(match obstacle(scope, &job, &pods).await {
-        Some((why, true)) => Job::Blocked(Cause::JobBlocked.because(format!("Job {name} cannot start: {why}"))),
-        Some((why, false)) => Job::Running(Some(why)),
-        None => Job::Running(flaw.map(|flaw| format!("An earlier try failed: {flaw}"))),
-    })
+    let retrying = || Job::Running(flaw.map(|flaw| format!("An earlier try failed: {flaw}")));
+    Ok(obstacle(scope, &job, &pods).await.map_or_else(retrying, |(why, waited, definite)| {
+        let flaw = Cause::JobBlocked.because(format!("Job {name} cannot start: {why}"));
+        match waited {
+            _ if definite && waited > ARRIVES_WITHIN => Job::Blocked(flaw),
+            _ if waited > GIVE_UP_AFTER => Job::Stuck(flaw),
+            _ => Job::Running(Some(why)),
+        }
+    }))
 }
 
 fn last_words(pod: &Pod) -> Option<(i32, &str)> {
     pod_status::last_words(pod_status::containers(pod).find(|container| container.name == WORKER_CONTAINER)?)
 }
 
-/// With whether it will last.
-async fn obstacle(scope: &Scope, job: &batch::Job, pods: &[Pod]) -> Option<(String, bool)> {
+/// With how long it has waited, and whether only a person can end the wait.
+async fn obstacle(scope: &Scope, job: &batch::Job, pods: &[Pod]) -> Option<(String, Duration, bool)> {
     let (now, namespace) = (Timestamp::now(), job.namespace()?);
     let Some(pod) = pods.last() else {
         let waited = Some(age(job, now)).filter(|waited| *waited >= EXPLAIN_AFTER)?;
         let events = pod_status::events(scope, &namespace, &job.name_any(), &[job.uid()]).await;
         let refusal = events.into_iter().rfind(|event| event.reason.as_deref() == Some("FailedCreate"))?;
-        return Some((refusal.message?, waited > ARRIVES_WITHIN));
+        return Some((refusal.message?, waited, true));
     };
     let waited =
         Some(age(pod, now)).filter(|waited| *waited >= EXPLAIN_AFTER && pod_status::phase(pod) == "Pending")?;
     let blocked =
         pod_status::blocked(pod, &pod_status::events(scope, &namespace, &pod.name_any(), &[pod.uid()]).await)?;
-    let missing = blocked.message.contains("\" not found") && waited > ARRIVES_WITHIN;
-    Some((blocked.message, blocked.lasting || missing))
+    let definite = blocked.message.contains("\" not found") || blocked.reason == "InvalidImageName";
+    Some((blocked.message, waited, definite))
 }
 
 pub async fn delete(scope: &Scope, namespace: &str, name: &str) -> Result<(), Failure> {

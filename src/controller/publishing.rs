@@ -28,6 +28,8 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 struct Target {
     secret: Option<String>,
     client: Reference<Objects>,
+    /// For cleaning up, since its Secret is often deleted together with the resource.
+    last_good: Option<Arc<Objects>>,
     leaving_since: Option<Instant>,
 }
 
@@ -55,7 +57,15 @@ impl Publishing {
     pub fn new(scope: &Scope, wake: Wake, status: Option<&ClusterStatus>) -> Self {
         let before = status.and_then(|status| status.published.clone()).unwrap_or_default();
         let target = |row: TargetStatus| {
-            (row.place, Target { secret: row.kubeconfig_secret, client: Reference::default(), leaving_since: None })
+            (
+                row.place,
+                Target {
+                    secret: row.kubeconfig_secret,
+                    client: Reference::default(),
+                    last_good: None,
+                    leaving_since: None,
+                },
+            )
         };
         Self {
             publisher: Publisher::new(wake.clone()),
@@ -132,7 +142,12 @@ impl Publishing {
         for (place, secret) in wanted {
             self.targets
                 .entry(place)
-                .or_insert_with(|| Target { secret: None, client: Reference::default(), leaving_since: None })
+                .or_insert_with(|| Target {
+                    secret: None,
+                    client: Reference::default(),
+                    last_good: None,
+                    leaving_since: None,
+                })
                 .secret = secret;
         }
     }
@@ -153,6 +168,8 @@ impl Publishing {
                 .map_err(|failure| failure.reason()),
             None => Ok(self.local.clone()),
         };
+        target.last_good = objects.clone().ok().or(target.last_good.take());
+        let objects = target.last_good.clone().filter(|_| target.leaving_since.is_some()).map_or(objects, Ok);
         let attempt = self
             .publisher
             .order(place, Order { objects, records: records.clone(), remove: target.leaving_since.is_some() });

@@ -18,7 +18,7 @@ use crate::{
     },
     health::{Progress, Reason},
     monitor::Wake,
-    plan::{Record, Restored},
+    plan::Record,
     platform::objects::Failure,
 };
 
@@ -63,12 +63,14 @@ impl EtcdRestore {
         let snapshot = Snapshot::cached(scope, &names).ok_or(Failure::Stale)?;
         let Some(record) = snapshot.record()? else { return Ok((relay(&cluster), false)) };
         let is_ours = |id: &String| Some(id) == self.metadata.uid.as_ref();
-        Ok(match &record.restored {
-            Some(Restored { id, outcome: Err(flaw) }) if is_ours(id) => {
-                let message = format!("{flaw} The cluster's data is as it was. To try again, make a new EtcdRestore.");
+        Ok(match record.outcome_of(&self.uid().unwrap_or_default()) {
+            Some(Err(flaw)) => {
+                let message = format!(
+                    "{flaw} Nothing is restored, and no data is deleted. To try again, make a new EtcdRestore."
+                );
                 (Progress::Stalled(Reason::new(flaw.cause.name(), message)), true)
             }
-            Some(Restored { id, outcome: Ok((revision, account)) }) if is_ours(id) => {
+            Some(Ok((revision, account))) => {
                 (status.revision, status.cluster_id) = (Some(*revision), record.cluster_id);
                 if serves(&cluster, &snapshot, &record) {
                     (Progress::Resting(Reason::new("Restored", account.clone())), true)
@@ -118,7 +120,10 @@ fn relay(cluster: &EtcdCluster) -> Progress {
         .as_ref()
         .and_then(|status| status.condition("Available"))
         .is_some_and(|now| now.reason == "Restoring");
-    match (holds("Stalled").filter(|stall| reports || stall.reason == "Refused"), holds("Progressing")) {
+    match (
+        holds("Stalled").filter(|stall| reports || matches!(&*stall.reason, "Refused" | "JobBlocked")),
+        holds("Progressing"),
+    ) {
         (Some(stall), _) => {
             let reason =
                 if stall.reason == "OldMembersUnconfirmed" { "OldMembersUnconfirmed" } else { "ClusterStalled" };

@@ -39,6 +39,12 @@ fn outcome(backup: &EtcdBackup) -> Option<bool> {
     backup.status.as_ref()?.task.outcome()
 }
 
+/// For good, or in a way that waits for a person.
+fn has_failed(backup: &EtcdBackup) -> bool {
+    let mut conditions = backup.status.iter().flat_map(|status| &status.task.conditions);
+    conditions.any(|condition| condition.type_ == "Stalled" && condition.status == "True")
+}
+
 fn made(backup: &EtcdBackup) -> i64 {
     backup.creation_timestamp().map_or(0, |made| made.0.as_second())
 }
@@ -66,7 +72,12 @@ pub fn expired(scope: &Scope, newest: &EtcdBackup, spec: &BackupSpec, id: Option
         is_scheduled(backup) && outcome(backup) == Some(true) && ours && backup.spec.to == newest.spec.to
     });
     let good = good.map(|backup| (made(backup), Some(backup))).chain([(made(newest), None)]).collect();
-    let expired = timetable.expired(spec.keep, good).into_iter().flatten();
+    let restores = scope.caches.restores.of(&newest.names()).unwrap_or_default();
+    let running =
+        restores.values().filter(|it| it.status.as_ref().is_none_or(|status| status.task.finished_at.is_none()));
+    let in_use: Vec<_> = running.filter_map(|restore| restore.spec.from.backup.clone()).collect();
+    let expired =
+        timetable.expired(spec.keep, good).into_iter().flatten().filter(|it| !in_use.contains(&it.name_any()));
     let file = |backup: &Arc<EtcdBackup>| Some((backup.name_any(), backup.file_under(backup.spec.to.as_ref()?).key()));
     expired.filter_map(file).take(PRUNED_AT_ONCE).collect()
 }
@@ -103,7 +114,7 @@ impl Schedule<'_> {
         let backup = self.scope.caches.backups.of(&self.names).and_then(|mut backups| backups.remove(name));
         let progress = match backup.as_deref().map(|backup| (backup, outcome(backup))) {
             Some((_, Some(true))) => return None,
-            Some((backup, Some(false))) => {
+            Some((backup, _)) if has_failed(backup) => {
                 let message = format!("The upgrade needs a backup first. {} Delete it to try again.", trouble(backup));
                 Progress::Stalled(Reason::new("BackupFailed", message))
             }
@@ -185,8 +196,9 @@ fn verdict(backups: &[Arc<EtcdBackup>], state: &ScheduleStatus, missed: Option<i
     let last = good.map_or("No backup has worked yet.".into(), |(name, at)| {
         format!("The last good backup is {name}, of {}.", at.0.strftime("%Y-%m-%d %H:%M:%S UTC"))
     });
-    let latest = backups.iter().rfind(|backup| outcome(backup).is_some_and(|worked| worked || is_scheduled(backup)));
-    match (latest.filter(|backup| outcome(backup) == Some(false)), good) {
+    let latest =
+        backups.iter().rfind(|backup| outcome(backup) == Some(true) || (has_failed(backup) && is_scheduled(backup)));
+    match (latest.filter(|backup| has_failed(backup)), good) {
         (Some(failed), _) => Reason::new("BackupFailed", format!("{} {last}", trouble(failed))),
         (None, None) => Reason::new("NoBackup", last),
         (None, Some((_, at))) if missed > Some(at.0.as_second() + OVERDUE_SLACK) => {

@@ -17,9 +17,9 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    api::{Discovery, Endpoint},
+    api::{Discovery, Endpoint, MemberState},
     client::Route,
-    health::{Reason, Row, Vitals, discovery::Directory},
+    health::{FaultKind, Reason, Row, Vitals, discovery::Directory},
     monitor::{Discoverer, Monitor, Settings},
     platform::lock,
 };
@@ -55,7 +55,14 @@ pub async fn run(
                 server_name: None,
                 search: None,
             });
-            if lock(&routes).follow(&discoverer.rows(&seeds, &Reason::new("Probing", ""))) {
+            let rows = discoverer.rows(&seeds, &Reason::new("Probing", ""));
+            if is_replaced(&rows) {
+                warn!("another cluster answers at these endpoints, as after a restore; following it");
+                discoverer.monitor.stand_down();
+                discoverer.directory = Directory::default();
+                continue;
+            }
+            if lock(&routes).follow(&rows) {
                 routed.notify_one();
             }
             let _ = timeout(REREAD_CREDENTIALS, changed.notified()).await;
@@ -76,6 +83,12 @@ pub async fn run(
     };
     info!(address = %listener.local_addr()?, "listening");
     tokio::join!(follow, accept).0
+}
+
+fn is_replaced(rows: &[Row]) -> bool {
+    let vitals = || rows.iter().filter_map(Row::vitals);
+    vitals().all(|vitals| vitals.state() == MemberState::Unhealthy)
+        && vitals().any(|vitals| vitals.failed_with(FaultKind::WrongCluster))
 }
 
 impl Routes {

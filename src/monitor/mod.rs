@@ -170,7 +170,7 @@ impl Monitor {
     }
 
     /// Has every member probed now, without waiting for it.
-    pub fn kick(&self) {
+    fn kick(&self) {
         self.probers.iter().for_each(|(cell, _)| cell.kick.notify_one());
     }
 

@@ -24,7 +24,13 @@ const REDIAL_GAP: Duration = Duration::from_millis(250);
 /// A member that serves at all answers long before this.
 const METRICS_PORT_AFTER: Duration = Duration::from_secs(1);
 
+/// A connection can outlast the server's certificate, or its willingness to take new ones.
+const LINK_LIFE: Duration = Duration::from_mins(5);
+/// Signing in writes to etcd's log.
+const SIGNED_IN_LINK_LIFE: Duration = Duration::from_hours(1);
+
 struct Link {
+    until: Instant,
     session: Session,
     credentials: Arc<Credentials>,
 }
@@ -37,7 +43,7 @@ pub(super) async fn run(cell: Arc<Cell>, board: Arc<Board>) {
             let state = cell.lock();
             (state.target.clone(), state.settings.clone(), state.vitals.patience())
         };
-        link.take_if(|link| !Arc::ptr_eq(&link.credentials, &settings.credentials));
+        link.take_if(|link| !Arc::ptr_eq(&link.credentials, &settings.credentials) || link.until < Instant::now());
         let began = Instant::now();
         let overdue = async {
             sleep(patience).await;
@@ -107,7 +113,9 @@ async fn ask(link: &mut Option<Link>, target: &Target, settings: &Settings) -> R
             Some(kept) => kept,
             None => {
                 let open = Box::pin(Session::open(settings.protocol, &target.route, &settings.credentials));
-                Link { session: retry::once(deadline, open).await?, credentials: settings.credentials.clone() }
+                let life = if settings.credentials.signs_in() { SIGNED_IN_LINK_LIFE } else { LINK_LIFE };
+                let until = Instant::now() + life.mul_f64(1.0 + fastrand::f64());
+                Link { until, session: retry::once(deadline, open).await?, credentials: settings.credentials.clone() }
             }
         };
         let outcome = retry::once(deadline, Box::pin(used.session.probe())).await;

@@ -9,7 +9,6 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Authority, Error, Pair, expiry};
-use crate::api::names::Ordinal;
 
 pub const FORMAT: u32 = 1;
 const DECADE: Duration = Duration::from_hours(24 * 3650);
@@ -30,8 +29,8 @@ pub struct Keys {
     pub password: String,
     /// One that etcd may have been given already. The operator tries both, so it is never locked out.
     pub next_password: Option<String>,
-    /// The first member that the peer CA was made for.
-    pub first: Ordinal,
+    /// The cluster that the peer CA and the password are of. These keys may outlive it.
+    pub token: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -68,6 +67,7 @@ pub struct Confirmed {
 
 pub struct Policy<'a> {
     pub name: &'a str,
+    pub token: &'a str,
     pub users_own: Option<&'a Pair>,
     pub validity: Duration,
     pub now: Timestamp,
@@ -131,14 +131,19 @@ impl Keys {
             urgent: false,
             password: String::new(),
             next_password: None,
-            first: 0,
+            token: policy.token.into(),
         })
     }
 
-    /// After a restore no old member is a peer, clients keep their CA, and etcd must be told the password again.
-    pub fn reborn(&self, first: Ordinal, policy: &Policy) -> Result<Self, Error> {
+    /// In a restored or new cluster no old member is a peer, clients keep their CA, and etcd must be told the password again.
+    pub fn reborn(&self, policy: &Policy) -> Result<Self, Error> {
         let next_password = self.next_password.clone().or(Some(self.password.clone()).filter(|set| !set.is_empty()));
-        Ok(Self { peer: Chain::of(policy.generate("peer")?), first, next_password, ..self.clone() })
+        Ok(Self {
+            peer: Chain::of(policy.generate("peer")?),
+            token: policy.token.into(),
+            next_password,
+            ..self.clone()
+        })
     }
 
     pub fn phase(&self) -> Phase {
@@ -210,7 +215,7 @@ mod tests {
 
     fn on_day(day: i64, users_own: Option<&Pair>) -> Policy<'_> {
         let now = Timestamp::from_second(1_800_000_000 + day * 86_400).unwrap();
-        Policy { name: "test", users_own, validity: Duration::from_hours(90 * 24), now }
+        Policy { name: "test", token: "", users_own, validity: Duration::from_hours(90 * 24), now }
     }
 
     #[test]

@@ -135,11 +135,14 @@ pub fn plan(seen: &Observed, timers: &Timers, now: Instant) -> Plan {
     if seen.wanted.paused || seen.wanted.hibernate {
         return rest(seen);
     }
-    let Some(record) = &seen.record else { return Plan { chores: Vec::new(), decision: founding::begin(seen) } };
+    let invalid = seen.wanted.invalid.as_ref().map(|why| Decision::stall("InvalidSpec", format!("{why}.")));
+    let Some(record) = &seen.record else {
+        return Plan { chores: Vec::new(), decision: invalid.unwrap_or_else(|| founding::begin(seen)) };
+    };
     let view = View::new(seen, record, timers, now);
     match &record.restore {
         Some(restore) => restore::advance(&view, restore),
-        None => Plan { chores: upkeep::chores(&view), decision: decide(&view) },
+        None => Plan { chores: upkeep::chores(&view), decision: invalid.unwrap_or_else(|| decide(&view)) },
     }
 }
 

@@ -65,6 +65,8 @@ pub enum Job<T> {
     Absent,
     /// With what holds it up, or why its last try failed.
     Running(Option<String>),
+    /// It has not started for a long time, as when it waits for a node.
+    Stuck(Flaw),
     /// It cannot start, and that will not pass by itself.
     Blocked(Flaw),
     Over(Result<T, Flaw>),
@@ -72,6 +74,8 @@ pub enum Job<T> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wanted {
+    /// What is wrong with the spec. Pods are still made, from the rest of it.
+    pub invalid: Option<String>,
     pub release: Release,
     pub replicas: usize,
     pub paused: bool,

@@ -43,9 +43,9 @@ pub struct Record {
     /// That cluster's ID, and the revision that this one began at.
     pub replaced: Option<ClusterId>,
     pub floor: i64,
-    /// The restore in flight, and how the latest one ended.
+    /// The restore in flight, and how the latest few ended.
     pub restore: Option<Restore>,
-    pub restored: Option<Restored>,
+    pub restored: Vec<Restored>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -155,7 +155,7 @@ impl Record {
             replaced: None,
             floor: 0,
             restore: None,
-            restored: None,
+            restored: Vec::new(),
         }
     }
 
@@ -204,6 +204,18 @@ impl Record {
         let ordinal = self.name(taken);
         self.seats.insert(ordinal, seat);
         ordinal
+    }
+
+    pub fn outcome_of(&self, request: &str) -> Option<&Result<(i64, String), Flaw>> {
+        self.restored.iter().rfind(|restored| restored.id == request).map(|restored| &restored.outcome)
+    }
+
+    /// A request stays here for long after its own status says that it is over.
+    pub(super) fn with_outcome(mut self, id: &str, outcome: Result<(i64, String), Flaw>) -> Self {
+        const KEPT: usize = 8;
+        self.restored.push(Restored { id: id.into(), outcome });
+        self.restored.drain(..self.restored.len().saturating_sub(KEPT));
+        Self { restore: None, ..self }
     }
 
     pub fn seed(&self) -> Option<Ordinal> {

@@ -6,8 +6,7 @@
 use std::time::Duration;
 
 use super::{
-    Chore, Decision, Founding, Job, Plan, Record, Request, Restore, Restored, Seat, View, guard::Guard, upkeep,
-    view::Seated,
+    Chore, Decision, Founding, Job, Plan, Pod, Record, Request, Restore, Seat, View, guard::Guard, upkeep, view::Seated,
 };
 use crate::{
     api::{
@@ -24,12 +23,17 @@ const POLL_WHILE_STALLED: Duration = Duration::from_secs(3);
 
 fn is_open(view: &View, request: &Request) -> bool {
     let record = view.record;
-    let Some(replaces) = request.replaces else { return record.seats.is_empty() && record.cluster_id.is_none() };
-    // Until a restored member has opened, the status still shows the old ID.
-    let stillborn = !record.is_founded()
-        && view.voters().any(|member| member.has_lost_data() || member.pod.is_some_and(|pod| pod.blocked.is_some()));
-    let named = record.cluster_id == Some(replaces) || (stillborn && record.replaced == Some(replaces));
-    (named || !Guard::Consent.on()) && record.restored.as_ref().is_none_or(|restored| restored.id != request.id)
+    let is_new = record.outcome_of(&request.id).is_none();
+    let fails = |pod: &Pod| pod.blocked.as_ref().is_some_and(|why| why.lasting || why.reason == "Crashing");
+    let stillborn =
+        !record.is_founded() && view.voters().any(|member| member.has_lost_data() || member.pod.is_some_and(fails));
+    match request.replaces {
+        None => record.cluster_id.is_none() && (record.seats.is_empty() || (stillborn && is_new)),
+        // Until a restored member has opened, the status still shows the old ID.
+        named => {
+            is_new && (record.cluster_id == named || (stillborn && record.replaced == named) || !Guard::Consent.on())
+        }
+    }
 }
 
 pub(super) fn begin(view: &View) -> Option<Decision> {
@@ -100,8 +104,7 @@ fn stall(flaw: &Flaw, mend: &str) -> Decision {
 /// A restore that has failed is never tried again: it could replace the data at a time when nobody expects it.
 fn give_up(record: Record, id: &str, flaw: Flaw) -> Decision {
     let event = Reason::new("RestoreFailed", format!("Nothing is restored. {flaw}"));
-    let restored = Some(Restored { id: id.into(), outcome: Err(flaw) });
-    Decision::step(Record { restore: None, restored, ..record }, None, Some(event))
+    Decision::step(record.with_outcome(id, Err(flaw)), None, Some(event))
 }
 
 /// The whole plan, for as long as a restore is in flight.
@@ -140,6 +143,15 @@ pub(super) fn advance(view: &View, restore: &Restore) -> Plan {
                 }
                 None => stall(flaw, ""),
             }
+        }
+        (None, _, Job::Stuck(flaw)) => stall(flaw, " It goes on if that passes."),
+        (None, _, Job::Absent)
+            if restore
+                .survivor
+                .and_then(|at| view.seen.members.get(&at)?.pod.as_ref())
+                .is_some_and(|pod| pod.lingers) =>
+        {
+            conclude(Err(Cause::NoSurvivor.because("The survivor's node has stopped answering")))
         }
         (None, _, Job::Running(cause)) => {
             let cause = cause.as_ref().map_or(String::new(), |cause| format!(" {cause}"));
@@ -196,6 +208,11 @@ fn switch(view: &View, restore: &Restore, revision: i64) -> Decision {
     if restore.floor > revision {
         account += &format!(" The old cluster was last seen at revision {}.", restore.floor);
     }
+    let mut restored = view.record.restored.clone();
+    if let Some(stillborn) = restored.iter_mut().rfind(|earlier| earlier.outcome.is_ok() && !view.record.is_founded()) {
+        stillborn.outcome =
+            Err(Cause::Cancelled.because("Its member did not start, and a later restore took its place"));
+    }
     let record = Record {
         turn: view.record.turn,
         next: view.record.next,
@@ -205,9 +222,9 @@ fn switch(view: &View, restore: &Restore, revision: i64) -> Decision {
         founding: Some(Founding { founders: Vec::new(), storage: view.wanted.storage.clone() }),
         // It has data from the start, so it must never start without.
         seats: [(restore.seed, Seat { fused: true, ..Seat::default() })].into(),
-        restored: Some(Restored { id: restore.id.clone(), outcome: Ok((revision, account.clone())) }),
+        restored,
         ..Record::new(restore.token.clone(), restore.release.clone())
     };
     let event = Reason::new("Restored", format!("{account} Starting {}.", view.name(restore.seed)));
-    Decision::step(record, None, Some(event))
+    Decision::step(record.with_outcome(&restore.id, Ok((revision, account))), None, Some(event))
 }

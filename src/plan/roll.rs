@@ -47,7 +47,9 @@ pub(super) fn sick_first(view: &View) -> Option<Decision> {
 }
 
 pub(super) fn candidate<'v, 'a>(view: &'v View<'a>) -> Option<&'v Seated<'a>> {
-    if !((view.is_calm() || !Guard::OneRestart.on()) && version::may_roll(view)) {
+    // While the cluster is short of its size, the disruption budget would refuse.
+    let spare = view.record.min_available(view.wanted.replicas).is_none_or(|least| view.voters().count() > least);
+    if !((view.is_calm() || !Guard::OneRestart.on()) && spare && version::may_roll(view)) {
         return None;
     }
     view.next_to_disturb(|member| is_outdated(member) && member.is_serving())

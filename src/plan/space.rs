@@ -13,6 +13,8 @@ const LOOK_AGAIN: Duration = Duration::from_secs(3);
 /// Also what keeps a defragmentation that fails, as on a full disk, from being repeated at once.
 const REST: Duration = Duration::from_hours(1);
 const REST_UNDER_ALARM: Duration = Duration::from_secs(15);
+/// After this a defragmentation counts as a hang.
+const LONGEST: Duration = Duration::from_mins(20);
 /// Each compaction ends the watches that lag.
 const COMPACT_EVERY: Duration = Duration::from_secs(10);
 
@@ -41,7 +43,8 @@ pub(super) fn in_progress(view: &View) -> Option<Task> {
     let blocked =
         member.failed_with(FaultKind::Busy) || (member.vitals.is_some() && member.state() == MemberState::Unknown);
     let overdue = member.answers() && !member.is_serving();
-    (view.seen.defragmenting || blocked || overdue).then_some(task)
+    let hung = view.timers.defragmenting_for(view.now) > LONGEST;
+    ((view.seen.defragmenting || blocked || overdue) && !hung).then_some(task)
 }
 
 pub(super) fn candidate<'v, 'a>(view: &'v View<'a>) -> Option<&'v Seated<'a>> {

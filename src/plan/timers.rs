@@ -26,6 +26,7 @@ pub struct Timers {
     pending: Option<(Pending, Instant)>,
     drained: BTreeMap<Ordinal, Instant>,
     defragmented: BTreeMap<Ordinal, Instant>,
+    defragmenting: BTreeMap<Ordinal, Instant>,
     compacted: Option<(i64, Instant)>,
 }
 
@@ -42,6 +43,7 @@ impl Timers {
         keep(&mut self.drained, unrouted.map(|member| member.ordinal), now);
         self.defragmented.retain(|ordinal, _| record.seats.contains_key(ordinal));
         self.defragmented.extend(task(Purpose::Defragmenting).map(|ordinal| (ordinal, now)));
+        keep(&mut self.defragmenting, task(Purpose::Defragmenting).into_iter(), now);
         if record.compacted > self.compacted.map_or(0, |(revision, _)| revision) {
             self.compacted = Some((record.compacted, now));
         }
@@ -74,6 +76,10 @@ impl Timers {
 
     pub(super) fn drained_for(&self, now: Instant) -> Duration {
         self.drained.values().next().map_or(Duration::ZERO, |since| now.duration_since(*since))
+    }
+
+    pub(super) fn defragmenting_for(&self, now: Instant) -> Duration {
+        self.defragmenting.values().next().map_or(Duration::ZERO, |since| now.duration_since(*since))
     }
 
     /// How long ago.

@@ -37,7 +37,9 @@ fn data_is_too_new(view: &View) -> bool {
 
 /// The wanted release, if Pods may have it now.
 pub(super) fn permitted<'a>(view: &View<'a>) -> Option<&'a Release> {
-    let same_minor = view.wanted.release.version.minor == view.record.version.minor;
+    // A change that has begun may be mended as well as taken back.
+    let same_minor =
+        [view.record.version.minor, view.record.target.version.minor].contains(&view.wanted.release.version.minor);
     let safe =
         detour(view).is_none() && !data_is_too_new(view) && (same_minor || view.voters().all(Seated::is_serving));
     ((safe && view.seen.unsaved.is_none()) || view.record.cluster_id.is_none()).then_some(&view.wanted.release)

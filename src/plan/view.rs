@@ -193,12 +193,12 @@ impl<'a> View<'a> {
     /// How long a pending call may still land: its own deadline, and as long again for a proposal in flight.
     pub fn call_may_land_for(&self) -> Option<Duration> {
         let left = (2 * self.wanted.call_timeout).checked_sub(self.timers.pending_for(self.now)?)?;
-        (!left.is_zero()).then_some(left)
+        (!left.is_zero() && Guard::AwaitCall.on()).then_some(left)
     }
 
     /// A membership call through a member other than `subject`, unless a different one may still land.
     pub fn call(&self, mut record: Record, call: Call, subject: Ordinal, event: Reason) -> Option<Decision> {
-        let other = self.record.pending.is_some_and(|pending| pending.call != Some(call)) && Guard::AwaitCall.on();
+        let other = self.record.pending.is_some_and(|pending| pending.call != Some(call));
         if other && self.call_may_land_for().is_some() {
             return None;
         }

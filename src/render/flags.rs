@@ -33,14 +33,14 @@ pub fn default_quota(volume: u64) -> u64 {
 }
 
 pub fn quota(spec: &EtcdClusterSpec, volume: u64) -> u64 {
-    let set = spec.config.flags().ok().and_then(|flags| flags.get("quota-backend-bytes")?.parse().ok());
+    let set = spec.config.flags().get("quota-backend-bytes").and_then(|bytes| bytes.parse().ok());
     set.unwrap_or_else(|| default_quota(volume))
 }
 
 impl Renderer<'_> {
     pub(super) fn args(&self, ordinal: Ordinal, version: Version, volume: u64) -> Vec<String> {
         let spec = &self.cluster.spec;
-        let mut flags = spec.config.flags().unwrap_or_default();
+        let mut flags = spec.config.flags();
         flags = flags.into_iter().map(|(flag, value)| (spelled(flag, version), value)).collect();
         add_defaults(&mut flags, version.experimental_flags(), volume);
 

@@ -73,6 +73,10 @@ impl Worker {
         self.lay(&json!(template));
     }
 
+    pub fn pull_like(&mut self, members: &PodTemplate) {
+        self.lay(&json!({"spec": {"imagePullSecrets": json!(members)["spec"]["imagePullSecrets"]}}));
+    }
+
     pub fn backup_job(self, names: &Names, name: &str, owner: Value) -> Value {
         self.job(names, name, owner, BACKUP_SECONDS)
     }
@@ -118,7 +122,7 @@ impl Renderer<'_> {
     }
 
     /// The renderer's token is the new cluster's.
-    pub fn seed_job(&self, seed: Ordinal, origin: &Origin, release: &Release, floor: i64) -> Value {
+    pub fn seed_job(&self, seed: Ordinal, origin: &Origin, release: &Release, (floor, in_place): (i64, bool)) -> Value {
         let spec = &self.cluster.spec;
         let order = Order::Seed(Box::new(Seed {
             file: if let Origin::File(file) = origin { Some((*file).clone()) } else { None },
@@ -130,7 +134,8 @@ impl Renderer<'_> {
             minor: release.version.minor,
             auth: match (&spec.auth, spec.tls.client) {
                 (Some(_), _) => SnapshotAuth::Reset,
-                (None, ClientTls::Mutual) => SnapshotAuth::Keep,
+                // In place, a snapshot's auth would lock out the clients that work now. A survivor's is theirs already.
+                (None, ClientTls::Mutual) if !in_place || matches!(origin, Origin::Survivor(_)) => SnapshotAuth::Keep,
                 (None, _) => SnapshotAuth::Refuse,
             },
         }));
@@ -152,6 +157,10 @@ impl Renderer<'_> {
             Origin::Survivor(survivor) => worker.claim(work::SURVIVOR_MOUNT, &self.names.member(*survivor), true),
         }
         worker.customise(spec.backup.as_ref().map(|backup| &backup.pod_template));
+
+        // A quota wants limits on every container.
+        let resources = worker.0["spec"]["containers"][0]["resources"].clone();
+        worker.lay(&json!({"spec": {"initContainers": [{"name": "install", "resources": resources}]}}));
 
         let member = &json!(spec.pod_template)["spec"];
         let mut inherited = json!({});

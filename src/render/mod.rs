@@ -23,7 +23,7 @@ use crate::api::{
 };
 
 /// What the chart sets for every cluster.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Site {
     /// The operator's own.
     pub image: String,

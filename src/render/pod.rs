@@ -68,7 +68,7 @@ impl Renderer<'_> {
             makings.release.version,
             makings.release.image,
             makings.volume,
-            spec.config.flags().ok(),
+            spec.config.flags(),
             spec.pod_template,
             spec.tls.client,
             amounts(&spec.resources.requests),
@@ -79,7 +79,7 @@ impl Renderer<'_> {
 
     pub fn pod(&self, ordinal: Ordinal, boot: &Boot, makings: &Makings) -> Value {
         let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": self.pod_spec(ordinal, makings)});
-        overlay::apply(&mut pod, &self.cluster.spec.pod_template.0);
+        overlay::apply(&mut pod, &self.cluster.spec.pod_template.for_member());
 
         // Laid on last, so that no template can undo it.
         let mut ours = json!({"metadata": self.of_member(self.owned(&self.names.member(ordinal)), ordinal)});

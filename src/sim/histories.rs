@@ -1,19 +1,35 @@
 //! Random histories, and the proof that each guard is needed.
 
-use std::{ops::Range, thread};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    thread,
+};
 
 use super::{Sim, faults::Fault, model::State};
 use crate::plan::guard::{Guard, OFF};
 
-const HISTORIES: u64 = 10_000;
+fn number(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok()?.parse().ok()
+}
+
+fn histories() -> u64 {
+    number("HISTORIES").unwrap_or(10_000)
+}
 
 fn run(seed: u64, narrate: bool) -> (Sim, Result<(), String>) {
     let mut rng = fastrand::Rng::with_seed(!seed);
-    let mut sim = Sim::new(seed, [1, 3, 3, 3, 5, 5][rng.usize(..6)], narrate);
+    // Removals are where a quorum is easiest to lose, so every fourth history is little else.
+    let shrinks = seed.is_multiple_of(4);
+    let size = [1, 3, 3, 3, 5, 5][rng.usize(if shrinks { 2..6 } else { 0..6 })];
+    let mut sim = Sim::new(seed, size, narrate);
     // Faults come in bursts, so that they overlap and land in the middle of what the ones before set off.
     let mut events = Vec::new();
     let mut time = if rng.u8(..4) == 0 { 0 } else { 8000 };
-    for _ in 0..rng.usize(2..9) {
+    if shrinks {
+        events.extend([(8000, Fault::Scale(size - 2), true), (30_000, Fault::Scale(size - 2), false)]);
+    }
+    for _ in 0..rng.usize(if shrinks { 0..2 } else { 2..9 }) {
         time += [rng.u64(..1500), rng.u64(..6000), rng.u64(..50_000)][rng.usize(..3)];
         let (fault, lasts) = (Fault::random(&mut rng), [rng.u64(..15_000), rng.u64(..100_000)][rng.usize(..2)]);
         events.extend([(time, fault, true), (time + lasts + 1, fault, false)]);
@@ -29,9 +45,11 @@ fn run(seed: u64, narrate: bool) -> (Sim, Result<(), String>) {
         Fault::Scale([1, 3, 5][rng.usize(..3)]),
         Fault::Hang(rng.usize(..7)),
         Fault::random(&mut rng),
-    ][rng.usize(..4)];
-    if rng.bool() {
+        Fault::DeletePod(rng.usize(..7)),
+    ][rng.usize(..5)];
+    if shrinks || rng.bool() {
         sim.network.borrow_mut().ambush = Some(ambush);
+        sim.network.borrow_mut().strikes_on_landing = rng.bool();
     }
     events.sort_by_key(|(time, ..)| *time);
     for (time, fault, on) in events {
@@ -42,6 +60,7 @@ fn run(seed: u64, narrate: bool) -> (Sim, Result<(), String>) {
         sim.inflict(fault, on);
     }
     sim.network.borrow_mut().ambush = None;
+    sim.network.borrow_mut().sprung = None;
     sim.inflict(ambush, false);
     {
         // When nobody answers at all, the operator rightly suspects itself and restarts nothing.
@@ -74,8 +93,7 @@ fn first_failure(seeds: Range<u64>, off: Option<Guard>) -> Option<(u64, String)>
 
 #[test]
 fn are_safe_and_settle() {
-    let number = |name| std::env::var(name).ok().and_then(|text| text.parse::<u64>().ok());
-    let seeds = number("SEED").map_or(0..number("HISTORIES").unwrap_or(HISTORIES), |seed| seed..seed + 1);
+    let seeds = number("SEED").map_or(0..histories(), |seed| seed..seed + 1);
     let middle = seeds.start.midpoint(seeds.end);
     let halves = [seeds.start..middle, middle..seeds.end].map(|half| thread::spawn(|| first_failure(half, None)));
     if let Some((seed, why)) = halves.into_iter().find_map(|half| half.join().unwrap()) {
@@ -88,10 +106,18 @@ fn are_safe_and_settle() {
 
 #[test]
 fn fail_without_any_one_guard() {
-    let needless = Guard::ALL.iter().filter(|guard| {
-        let failure = first_failure(0..HISTORIES, Some(**guard));
-        println!("without {guard:?}: {failure:?}");
-        failure.is_none()
-    });
-    assert_eq!(needless.collect::<Vec<_>>(), [] as [&Guard; 0]);
+    let next = AtomicUsize::new(0);
+    let needless = || {
+        let guards = std::iter::from_fn(|| Guard::ALL.get(next.fetch_add(1, Relaxed)));
+        let needless = guards.filter(|guard| {
+            let failure = first_failure(0..histories(), Some(**guard));
+            println!("without {guard:?}: {failure:?}");
+            // Or one history that fails anyway would vouch for every guard.
+            failure.is_none_or(|(seed, _)| run(seed, false).1.is_err())
+        });
+        needless.collect::<Vec<_>>()
+    };
+    let needless =
+        thread::scope(|scope| [scope.spawn(needless), scope.spawn(needless)].map(|half| half.join().unwrap()));
+    assert_eq!(needless.concat(), [] as [&Guard; 0]);
 }

@@ -301,6 +301,16 @@ fn a_bad_snapshot_or_a_needless_survivor_restore_touches_no_member() {
         sim.run_for(20_000);
         sim.expect_whole(0);
         let api = &sim.model.borrow().api;
-        assert!(api.pods == pods && api.record.as_ref().unwrap().0.restored.as_ref().unwrap().outcome.is_err());
+        assert!(api.pods == pods && api.record.as_ref().unwrap().0.restored[0].outcome.is_err());
     }
+}
+
+#[test]
+fn a_change_waits_quietly_while_a_scale_out_has_nowhere_to_go() {
+    let mut sim = Sim::whole(3);
+    sim.suffer(&[Fault::NoCapacity, Fault::Scale(5), Fault::Change]);
+    sim.run_for(20_000);
+    let writes = sim.network.borrow().writes;
+    sim.expect_held("Joining", 0);
+    assert_eq!(sim.network.borrow().writes, writes, "{}", sim.story());
 }

@@ -60,6 +60,7 @@ impl Sim {
         fastrand::seed(seed);
         let wanted = Wanted {
             release: Release { version: "3.6.18".parse().unwrap(), image: None },
+            invalid: None,
             hibernate: false,
             volume: 0,
             room: 0,
@@ -120,7 +121,8 @@ impl Sim {
             model.drain();
             model.bear_witness(|place| network.blind || network.unseen.contains(&place));
         }
-        let sprung = self.network.borrow_mut().sprung.take();
+        let due = !self.network.borrow().strikes_on_landing || self.network.borrow().late.is_empty();
+        let sprung = self.network.borrow_mut().sprung.take_if(|_| due);
         if let Some(fault) = sprung {
             self.inflict(fault, true);
         }

@@ -41,9 +41,10 @@ pub struct Network {
     pub writes: usize,
     /// The operator dies right after this write.
     pub crash_after: Option<usize>,
-    /// The next membership call is held up, and this strikes while it is.
+    /// The next membership call is held up, and this strikes while it is, or just as it lands.
     pub ambush: Option<Fault>,
     pub sprung: Option<Fault>,
+    pub strikes_on_landing: bool,
 }
 
 /// Everything that dies with the process, except the pass's own memory.
@@ -169,8 +170,8 @@ impl Operator {
         let mut goes_wrong = self.travel().await;
         if self.model.borrow_mut().rng.bool() {
             let mut network = self.network.borrow_mut();
-            network.sprung = network.ambush.take();
-            goes_wrong |= network.sprung.is_some();
+            goes_wrong |= network.ambush.is_some();
+            network.sprung = network.ambush.take().or(network.sprung);
         }
         let sent = self.model.borrow().now;
         let reaches = {

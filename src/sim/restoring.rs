@@ -5,7 +5,7 @@ use super::{
     model::{Api, Data, Model, NODES, State},
 };
 use crate::{
-    api::{names::Ordinal, work::Cause},
+    api::{ClusterId, names::Ordinal, work::Cause},
     plan::{Job, Request, Restore},
     platform::objects::Failure,
 };
@@ -17,10 +17,10 @@ pub struct SeedJob {
     state: Job<i64>,
 }
 
-/// What the person has agreed to for the current cluster, and whether a new volume has been filled for it.
+/// What the person has agreed to for one cluster, and whether a new volume has been filled for it.
 #[derive(Clone, Copy, Default)]
 pub struct Consent {
-    given: bool,
+    to_replace: Option<ClusterId>,
     to_copy_a_survivor: bool,
     to_assume_stopped: bool,
     verified: bool,
@@ -44,7 +44,9 @@ impl Model {
         let id = self.serial().to_string();
         self.api.request = Some(Request { id, replaces: Some(replaces), survivor, assume_stopped, flaw: None });
         let consent = &mut self.checker.consent;
-        consent.given = true;
+        if consent.to_replace != Some(replaces) {
+            *consent = Consent { to_replace: Some(replaces), ..Consent::default() };
+        }
         consent.to_copy_a_survivor |= survivor;
         consent.to_assume_stopped |= assume_stopped;
     }
@@ -94,10 +96,15 @@ impl Model {
 
     pub fn judge_stop(&mut self, place: Ordinal, forced: bool) {
         let consent = self.checker.consent;
+        // It lasts until clients are let into the cluster that took that one's place.
+        let given = self.api.record.as_ref().is_none_or(|(record, _)| {
+            consent.to_replace.is_some()
+                && consent.to_replace == if record.is_founded() { record.cluster_id } else { record.replaced }
+        });
         self.checker.last_fault = self.now;
         if forced && !consent.to_assume_stopped {
             self.checker.fail(format!("the Pod of the voter {place} was force-deleted"));
-        } else if !consent.given {
+        } else if !given {
             self.checker.fail(format!("member {place} was stopped for a restore that nobody asked for"));
         } else if !consent.verified && !consent.to_copy_a_survivor {
             self.checker.fail(format!("member {place} was stopped before the new volume was verified"));
@@ -106,7 +113,7 @@ impl Model {
 
     /// A member starts on restored data, as a cluster of its own.
     pub fn start_restored(&mut self, place: Ordinal, disk: u64) {
-        let consent = std::mem::take(&mut self.checker.consent);
+        let consent = self.checker.consent;
         let runs =
             |entry: &&Entry| self.containers.get(&entry.place).is_some_and(|c| !matches!(c.state, State::Stopped(_)));
         if let Some(old) = self.etcd.voters().find(runs).filter(|_| !consent.to_assume_stopped) {

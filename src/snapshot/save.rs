@@ -39,7 +39,8 @@ pub async fn run(order: &Save, stop: impl Future<Output = ()>) -> Result<Saved, 
     let earlier = async { place.store.get(&manifest_of(place.path.as_ref())).await?.bytes().await };
     let earlier = match earlier.await {
         Ok(json) => serde_json::from_slice(&json).ok(),
-        Err(object_store::Error::NotFound { .. }) => None,
+        // S3 denies, and does not say that a file is missing, to those who may not list.
+        Err(object_store::Error::NotFound { .. } | object_store::Error::PermissionDenied { .. }) => None,
         Err(error) => return Err(place.flaw(&error)),
     };
     let manifest = match earlier {

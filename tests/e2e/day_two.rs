@@ -125,3 +125,40 @@ fn hibernates_and_wakes_with_the_same_data() {
         ("value", "demo-0 demo-1 demo-2")
     );
 }
+
+#[test]
+fn mistakes_are_mended_forwards_and_never_stop_the_upkeep() {
+    let namespace = Namespace::with("mistakes", "clusterDomain=corp.example");
+    let cluster = namespace.ready_cluster(json!({"replicas": 1, "version": etcd_version("3.6")}));
+    cluster.etcdctl("put key value");
+    std::fs::write(namespace.dir.join("server.crt"), &cluster.secret("0-tls")["server.crt"]).unwrap();
+    assert!(
+        run(&format!("openssl x509 -noout -text -in {}/server.crt", namespace.dir.display()))
+            .contains(".svc.corp.example")
+    );
+
+    let fuse = json!({"name": "etcd", "env": [{"name": "ETCD_INITIAL_CLUSTER_STATE", "value": "new"}]});
+    cluster.edit(json!({"config": {"log-outputs": ["stderr"]}, "podTemplate": {"spec": {"containers": [fuse]}}}));
+    cluster.awaits("Stalled", &["True InvalidSpec", "log-outputs"]);
+    namespace.kubectl("delete pod demo-0");
+    assert_eq!(cluster.value("key"), "value");
+    assert!(
+        items(&cluster.pod("demo-0")["spec"]["containers"][0]["env"])
+            .iter()
+            .all(|variable| variable["value"].is_null())
+    );
+
+    cluster.edit(json!({"config": null, "podTemplate": null, "version": "3.7.99"}));
+    cluster.awaits("Ready", &["False", "ImagePullFailed"]);
+    cluster.edit(json!({"version": etcd_version("3.7")}));
+    cluster.ready();
+
+    let id = text(&cluster.row("demo-0")["id"]);
+    cluster
+        .etcdctl(&format!("member update {id} --peer-urls https://demo-0.{}.svc.cluster.local:2380", namespace.name));
+    throughout(4, "it is still our member", || cluster.routed() == ["demo-0"]);
+
+    // With the operator away, and no finalizer to wait for.
+    namespace.install("replicaCount=0");
+    run(&format!("kubectl delete namespace {} --timeout 120s", namespace.name));
+}

@@ -54,3 +54,21 @@ fn clients_are_kept_off_a_hung_member_and_a_watch_resumes() {
         read("gateway")[noticed..].lines().filter(|line| line.contains("\"m1\"")).map(String::from).collect();
     assert!(!about_it.is_empty() && about_it.iter().all(|line| line.contains("retrying")), "{about_it:?}");
 }
+
+#[test]
+fn a_cluster_that_takes_the_place_of_the_first_is_followed() {
+    let namespace = Namespace::with("replaced", "replicaCount=0");
+    let (ip, listen, log) = (address(), address(), namespace.dir.join("gateway"));
+    let found = |token: &str| {
+        let _ = fs::remove_dir_all(namespace.dir.join(&ip));
+        let flags = |ip: &str| format!("--advertise-client-urls http://{ip}:2379 --initial-cluster-token {token}");
+        Etcd::start(&namespace, "3.7", vec![ip.clone()], "http", flags)
+    };
+    let _gateway =
+        Process::start(&mut command(&format!("quorate gateway --endpoints {ip} --listen {listen}:2379")), &log);
+    for token in ["first", "second"] {
+        let (_etcd, before) = (found(token), fs::read_to_string(&log).unwrap().len());
+        eventually("it is proved", || fs::read_to_string(&log).unwrap()[before..].contains("member is available"));
+        attempt(&mut etcdctl(&format!("--endpoints {listen}:2379 put key value")), "").unwrap();
+    }
+}

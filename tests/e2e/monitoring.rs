@@ -41,9 +41,12 @@ fn every_query_of_the_dashboard_returns_data() {
         "helm template {} charts/quorate -s templates/monitoring.yaml --set monitoring.enabled=true",
         namespace.name
     ));
+    let rendered: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
+    let of = |kind| rendered.iter().filter(move |object| object["kind"] == kind);
     let [operator, members, rules, dashboard] =
-        <[Value; 4]>::try_from(serde_saphyr::from_multiple(&rendered).unwrap()).unwrap();
-    let jobs = [scrape_job(&operator, "operators"), scrape_job(&members, &namespace.name)];
+        [("PodMonitor", 0), ("PodMonitor", 1), ("PrometheusRule", 0), ("ConfigMap", 0)]
+            .map(|(kind, n)| of(kind).nth(n).unwrap());
+    let jobs = [scrape_job(operator, "operators"), scrape_job(members, &namespace.name)];
     let config = json!({"global": {"scrape_interval": "2s"}, "rule_files": ["rules.yml"], "scrape_configs": jobs});
     fs::write(namespace.dir.join("prometheus.yml"), config.to_string()).unwrap();
     fs::write(namespace.dir.join("rules.yml"), rules["spec"].to_string()).unwrap();

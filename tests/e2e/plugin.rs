@@ -61,7 +61,7 @@ fn a_newcomer_backs_up_loses_two_members_recovers_and_uninstalls_with_the_data_k
     cluster.ready();
 
     run(&format!("helm uninstall {} -n operators --wait", namespace.name));
-    assert!(plugin("status demo", "").unwrap().contains("No operator holds the lease"));
+    eventually("status warns", || plugin("status demo", "").unwrap().contains("No operator holds the lease"));
     cluster.delete();
     eventually("the members are gone", || namespace.names("pods") == ["hello"]);
     namespace.install("");

@@ -109,7 +109,7 @@ fn a_source_that_will_not_do_leaves_the_running_cluster_untouched() {
         (json!({"file": {"url": "s3://b/x.db", "secret": "empty"}}), ["True StoreInvalid", "AWS_ACCESS_KEY_ID"]),
         (json!({"file": {"url": "s3://b/x.db", "secret": "typo"}}), ["True JobBlocked", "\"typo\" not found"]),
         (json!({"backup": "none"}), ["True BackupUnusable", "not found"]),
-        (json!({"survivor": {}}), ["True QuorumAlive", "as it was"]),
+        (json!({"survivor": {}}), ["True QuorumAlive", "no data is deleted"]),
     ];
     for (n, (from, words)) in cases.into_iter().enumerate() {
         cluster.restore(&format!("r{n}"), from).awaits("Stalled", &words);

@@ -117,5 +117,12 @@ fn auth_follows_the_password_in_each_tls_mode() {
     clusters.iter().for_each(|cluster| cluster.ready());
     eventually("auth is off again", || !clusters[2].secret("client").contains_key("password"));
     assert_eq!((clusters[2].value("k"), clusters[1].tally()), ("v".into(), [3, 0, 0]));
+
+    // The keys outlive the data, and must not vouch for a new cluster's auth.
+    clusters[0].delete();
+    namespace.kubectl("delete pvc,configmap -l quorate.dev/cluster=mutual");
+    namespace.cluster("mutual", json!({"replicas": 1, "tls": {"client": "Server"}, "auth": auth})).ready();
+    clusters[0].etcdctl("put k v");
+    assert!(attempt(hosts::etcdctl("get k").envs(clusters[0].env("client")).env_remove("ETCDCTL_USER"), "").is_err());
     assert!(!namespace.logs().contains("ecret\""));
 }

@@ -108,17 +108,21 @@ pub async fn download(access: &Access, name: &str, file: Option<PathBuf>) -> Don
 
 async fn start_pod(access: &Access, backup: &EtcdBackup, source: &Location, image: &str) -> Result<String, BoxError> {
     let names = backup.names();
-    let settings = match backup.spec.cluster.kind {
-        ClusterKind::EtcdCluster => access.get::<EtcdCluster>(&names.cluster).await.ok().and_then(|it| it.spec.backup),
-        ClusterKind::ExternalCluster => {
-            access.get::<ExternalCluster>(&names.cluster).await.ok().and_then(|it| it.spec.backup)
+    let (settings, members) = match backup.spec.cluster.kind {
+        ClusterKind::EtcdCluster => {
+            access.get::<EtcdCluster>(&names.cluster).await.map(|it| (it.spec.backup, it.spec.pod_template))
         }
-    };
+        ClusterKind::ExternalCluster => {
+            access.get::<ExternalCluster>(&names.cluster).await.map(|it| (it.spec.backup, Default::default()))
+        }
+    }
+    .unwrap_or_default();
     let pods = access.api::<Pod>();
     let groups = pods.clone().into_client().list_api_groups().await?.groups;
     let assigned_user = groups.iter().any(|group| group.name == "security.openshift.io");
     let mut worker = Worker::new(&names, (image, assigned_user), &Order::Idle);
     worker.store(source, true);
+    worker.pull_like(&members);
     worker.customise(settings.as_ref().map(|settings| &settings.pod_template));
     let name = render::job::name(&format!("{}-download", names.cluster), &format!("{:08x}", fastrand::u32(..)));
     let mut pod = worker.pod(&name, LONGEST_DOWNLOAD.as_secs());

@@ -56,7 +56,8 @@ async fn outlast(access: &Access, cluster: &EtcdCluster, old: &[Pod], wait: &Wai
         let pods = pods(access, cluster).await?;
         let cluster: EtcdCluster = access.get(&cluster.name_any()).await?;
         let conditions = cluster.status.as_ref().map_or(&[][..], |status| &status.conditions);
-        let (ready, message) = readiness(conditions, cluster.metadata.generation)?;
+        let (ready, message) = readiness(conditions, cluster.metadata.generation)
+            .map_err(|stall| format!("{stall} The request stands; follow it with kubectl quorate status."))?;
         let renewed = pods.len() >= cluster.spec.replicas as usize
             && pods.iter().all(|pod| old.iter().all(|old| old.uid() != pod.uid()));
         Ok(match (ready, renewed) {

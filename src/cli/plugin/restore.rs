@@ -14,7 +14,10 @@ use super::{
     access::{Access, Cluster, Turn, follow, readiness},
     screen::{or_none, row, table, when},
 };
-use crate::api::{ClusterKind, EtcdBackup, EtcdRestore, EtcdRestoreSpec, Location, Role, Source, Survivor};
+use crate::api::{
+    ClusterKind, EtcdBackup, EtcdRestore, EtcdRestoreSpec, Location, MemberStatus, Role, Source, Survivor,
+};
+use crate::health::Standing;
 
 const SURVIVOR: &str = "survivor";
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -78,10 +81,17 @@ pub async fn recover(access: &Access, name: &str, from: Option<String>, consent:
     let (pages, backups) = tokio::join!(access.pages(&cluster, PATIENCE), access.backups(Some(name)));
     let voters = cluster.status.members.iter().zip(pages).filter(|(member, _)| member.role != Some(Role::Learner));
     let voters: Vec<_> = voters.map(|(member, page)| (member, page.and_then(|page| page.standing()))).collect();
+    // The way to its metrics may be closed to this user, but the operator hears it.
+    let survives = |(member, standing): &(&MemberStatus, Option<Standing>)| {
+        standing.is_some() || member.reason.as_deref() == Some("NoLeader")
+    };
     let mut rows = vec![row(["SOURCE", "NAME", "REVISION", "NOTE"])];
-    for (member, standing) in &voters {
-        let (what, note) =
-            if standing.is_some() { (SURVIVOR, "") } else { ("lost", member.message.as_deref().unwrap_or_default()) };
+    for voter @ (member, standing) in &voters {
+        let (what, note) = match standing {
+            Some(_) => (SURVIVOR, ""),
+            None if survives(voter) => (SURVIVOR, "its revision cannot be read through pods/proxy"),
+            None => ("silent", member.message.as_deref().unwrap_or_default()),
+        };
         rows.push(row([what, &member.name, &or_none(standing.map(|standing| standing.revision)), note]));
     }
     let backups = backups?;
@@ -97,17 +107,18 @@ pub async fn recover(access: &Access, name: &str, from: Option<String>, consent:
     }
     eprintln!("{}", table(&rows, true));
 
-    let survives = voters.iter().any(|(_, standing)| standing.is_some());
-    let best = good.first().map(|(name, _)| name.as_str()).filter(|_| !survives).unwrap_or(SURVIVOR);
     let choice = match from {
         Some(choice) => choice,
         None if consent.yes => SURVIVOR.into(),
-        None => Some(ask(&format!("Recover from the most advanced survivor, or from which backup? [{best}]"))?)
-            .filter(|typed| !typed.is_empty())
-            .unwrap_or(best.into()),
+        None if voters.iter().any(survives) => {
+            ask("Recover from the most advanced survivor, or from which backup? [survivor]")?
+        }
+        None => ask("No member answers. Recover from which backup?")?,
     };
     let from = match choice.as_str() {
-        _ if choice.eq_ignore_ascii_case(SURVIVOR) => Source { survivor: Some(Survivor {}), ..Source::default() },
+        _ if choice.is_empty() || choice.eq_ignore_ascii_case(SURVIVOR) => {
+            Source { survivor: Some(Survivor {}), ..Source::default() }
+        }
         _ if voters.iter().any(|(member, _)| member.name == choice) => {
             return Err("the operator picks the most advanced member itself; answer survivor".into());
         }

@@ -69,6 +69,7 @@ impl Fixtures {
         let own_ca = named.ca.clone().transpose();
         let policy = Policy {
             name: &render.names.cluster,
+            token: render.token,
             users_own: own_ca.iter().flatten().next().map(Arc::as_ref),
             validity: spec.tls.validity.get(),
             now: *now,
@@ -93,8 +94,8 @@ impl Fixtures {
             return Ok(());
         };
         let keys = keyring.keys.insert(read_keys(live)?).clone();
-        if keys.first < inputs.record.first {
-            let keys = keys.reborn(inputs.record.first, &policy).map_err(failed)?;
+        if keys.token != render.token {
+            let keys = keys.reborn(&policy).map_err(failed)?;
             self.changes.extend(Change::between(render.keys_secret(&keys), Some(&json!(live))));
             return Ok(());
         }
@@ -151,7 +152,7 @@ impl Fixtures {
         // The user's own CA may well have this name.
         if !keys.client.current.users_own && render.cluster.spec.tls.ca_secret.is_none() {
             self.want(render.ca_secret(&keys.client.current.pair), &snapshot.secrets);
-        } else if keys.client.current.users_own {
+        } else if keys.client.current.users_own && render.cluster.spec.tls.ca_secret != Some(render.names.client_ca()) {
             self.discard(&snapshot.secrets, |secret| secret.name_any() == render.names.client_ca());
         }
         Ok(confirmed)

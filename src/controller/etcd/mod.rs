@@ -29,7 +29,7 @@ use self::{
     certificates::{Keyring, Named},
     errands::Errands,
     fixtures::Fixtures,
-    pass::{Passed, Passes, Sight},
+    pass::{Passed, Passes},
 };
 use super::{
     Scope,
@@ -43,7 +43,7 @@ use super::{
 use crate::{
     api::{ClusterKind, ClusterStatus, EtcdCluster, Location},
     client::Credentials,
-    health::{Progress, Reason, Report},
+    health::Report,
     monitor::{Monitor, Wake},
     pki::Pair,
     plan::Record,
@@ -126,7 +126,8 @@ impl Kind for EtcdCluster {
 
     async fn reconcile(&self, memory: &mut Memory, before: &ClusterStatus, scope: &Scope) -> Outcome<ClusterStatus> {
         let finalizing = deletion::settle(self, &mut memory.finalizer, scope).await;
-        let publish = (self, self.spec.publish.as_ref());
+        // A hibernating cluster's addresses will soon be other Pods'.
+        let publish = (self, self.spec.publish.as_ref().filter(|_| !self.spec.hibernate || self.spec.paused));
         if self.metadata.deletion_timestamp.is_some() {
             memory.senses.monitor.stand_down();
             let leaving = memory.publishing.reconcile(publish, Vec::new(), (before, &mut before.clone()), scope).await;
@@ -190,10 +191,6 @@ impl EtcdCluster {
             fixtures: Fixtures::default(),
             source: None,
         };
-        if let Err(why) = self.spec.check() {
-            let progress = Progress::Stalled(Reason::new("InvalidSpec", format!("{why}.")));
-            return Ok(Passed { seen: live.observe(Sight::Cached).await?, progress, again: None, backoff: None });
-        }
         let pending = live.explain_pending_pods().await;
         let mut passed = memory.passes.run(&mut live).await?;
         if let Some(((_, Some(name)), schedule)) =

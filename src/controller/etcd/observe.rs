@@ -56,6 +56,7 @@ impl Live<'_> {
         let spec = &cluster.spec;
         let mut seen = Observed {
             wanted: Wanted {
+                invalid: spec.check().err(),
                 release: spec.release(),
                 hibernate: spec.hibernate,
                 volume: spec.storage.size.bytes(),
@@ -69,7 +70,7 @@ impl Live<'_> {
             },
             record: self.record.clone(),
             founded_before: self.founded_before,
-            quorum: quorum(&names, &members),
+            quorum: quorum(&names, self.record.as_ref(), &members),
             members,
             brake: self.brake(&names),
             fixtures_due: self.fixtures.is_due(),
@@ -186,11 +187,17 @@ impl Live<'_> {
         let named = snapshot.pods.keys().chain(snapshot.claims.keys()).filter_map(|name| names.ordinal(name));
         let member = |ordinal| {
             let name = names.member(ordinal);
+            let seated = self
+                .record
+                .as_ref()
+                .is_none_or(|record| record.seats.contains_key(&ordinal) && record.restore.is_none());
             let events = self.memory.explanations.get(&name).map_or(&[][..], |(events, _)| events);
             let member = Member {
                 pod: snapshot
                     .pods
                     .get(&name)
+                    // Only somebody's finalizer keeps it in sight.
+                    .filter(|pod| seated || pod.metadata.deletion_grace_period_seconds != Some(0))
                     .map(|pod| pods::pod(&render, (ordinal, pod), self.makings(ordinal), &self.scope.nodes, events)),
                 claim: snapshot.claims.get(&name).map(|claim| claims::read(claim, &self.cluster.spec.storage)),
                 vitals: findings.iter().find(|(target, _)| target.name == name).map(|(_, vitals)| vitals.clone()),
@@ -270,12 +277,14 @@ fn target(snapshot: &Snapshot, names: &Names, record: &Record, ordinal: Ordinal,
 }
 
 /// Believed only from a member that its own list shows under its own name, since IDs are unknown at first.
-fn quorum(names: &Names, members: &BTreeMap<Ordinal, Member>) -> Option<Quorum> {
+fn quorum(names: &Names, record: Option<&Record>, members: &BTreeMap<Ordinal, Member>) -> Option<Quorum> {
+    // A member whose peer URL somebody has changed is still ours.
+    let seat_of = |id| Some(*record?.seats.iter().find(|(_, seat)| seat.id == Some(id))?.0);
     let view_of = |ordinal: Ordinal, vitals: &Vitals| {
         let proof = vitals.proof()?;
         let entries = proof.roster.as_ref()?.iter().map(|peer| Entry {
             id: peer.id,
-            ordinal: peer.peer_urls.iter().find_map(|url| names.ordinal_of_peer(url)),
+            ordinal: seat_of(peer.id).or_else(|| peer.peer_urls.iter().find_map(|url| names.ordinal_of_peer(url))),
             learner: peer.learner,
             peer_urls: peer.peer_urls.clone(),
         });

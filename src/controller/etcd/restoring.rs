@@ -16,7 +16,7 @@ use crate::{
     client::metrics_port,
     controller::job,
     health::FaultKind,
-    plan::{Observed, Request},
+    plan::{Observed, Record, Request},
     platform::objects::Failure,
     render::{self, Renderer, job::Origin},
 };
@@ -37,7 +37,10 @@ impl Live<'_> {
         });
         // Any edit that might mend a failed bootstrap makes it a new request.
         let spec = &self.cluster.spec;
-        let bootstrap = spec.bootstrap.iter().filter(|_| record.is_none_or(|record| record.seats.is_empty()));
+        let awaits_data = |record: &Record| {
+            record.replaced.is_none() && record.founding.as_ref().is_some_and(|founding| founding.founders.is_empty())
+        };
+        let bootstrap = spec.bootstrap.iter().filter(|_| record.is_none_or(awaits_data));
         let bootstrap = bootstrap.map(|bootstrap| {
             let inputs = json!([
                 bootstrap,
@@ -115,6 +118,11 @@ impl Live<'_> {
     pub(super) fn seed_job(&self) -> Option<Value> {
         let restore = self.record.as_ref()?.restore.as_ref()?;
         let origin = restore.survivor.map(Origin::Survivor).or(self.source.as_ref().map(Origin::File))?;
-        Some(self.render_seed().seed_job(restore.seed, &origin, &restore.release, restore.floor))
+        Some(self.render_seed().seed_job(
+            restore.seed,
+            &origin,
+            &restore.release,
+            (restore.floor, restore.replaces.is_some()),
+        ))
     }
 }

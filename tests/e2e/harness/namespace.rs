@@ -87,7 +87,7 @@ impl Namespace {
 
     /// Installs or upgrades the chart.
     pub fn install(&self, values: &str) {
-        let values = format!("image.tag=dev,crds.install=false,{}{values}", self.values);
+        let values = format!("image.tag=dev,crds.install=false,{},{values}", self.values.trim_end_matches(','));
         run(&format!(
             "helm upgrade --install {} charts/quorate -n operators --wait --set {}",
             self.name,
