@@ -72,7 +72,7 @@ pub fn watched() {
             let cluster = namespace.find("ExternalCluster", &format!("c{number}"));
             until(Instant::now(), 60, || cluster.tally() == [3, 0, 0]);
             rest_at_random(0.0);
-            let (_cut, began) = (Cut::between([(member(number, 2).to_string(), "0.0.0.0/0")]), Instant::now());
+            let (began, _cut) = (Instant::now(), Cut::between([(member(number, 2).to_string(), "0.0.0.0/0")]));
             [until(began, 60, || cluster.tally()[2] > 0)]
         });
         report(["a black-holed member of a healthy cluster in status, s"], rows);

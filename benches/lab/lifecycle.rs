@@ -65,8 +65,10 @@ pub fn faults() {
 
         let (ip, before) = (text(&victim(1)["status"]["podIP"]), subject.object(name)["status"].take());
         // Its own kubelet still reaches it, as on a node that is cut off.
-        let cut = Cut::between([(&ip, "10.88.0.0/16")]);
-        let began = Instant::now();
+        let others =
+            subject.pods(name).into_iter().chain([subject.operator()]).map(|pod| text(&pod["status"]["podIP"]));
+        let others = format!("{{{}}}", others.collect::<Vec<_>>().join(","));
+        let (began, cut) = (Instant::now(), Cut::between([(&ip, others)]));
         let [noticed, unrouted] = std::thread::scope(|scope| {
             let counted = || {
                 if Subject::is_other() {

@@ -101,19 +101,16 @@ impl Subject {
 
     pub fn is_routed(&self, ip: &str) -> bool {
         let slices = get(&format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices", self.namespace.name));
-        let for_clients = |slice: &&Value| {
-            let service = self
-                .namespace
-                .get(&format!("services/{}", text(&slice["metadata"]["labels"]["kubernetes.io/service-name"])));
-            items(&slice["endpoints"]).len() > 1
-                && (service["spec"]["publishNotReadyAddresses"] != true || items(&slices).len() == 1)
+        let holds_it = |slice: &Value| {
+            let ready = items(&slice["endpoints"]).iter().filter(|endpoint| endpoint["conditions"]["ready"] == true);
+            items(&slice["endpoints"]).len() > 1 && ready.into_iter().any(|endpoint| endpoint["addresses"][0] == ip)
         };
-        let holding = items(&slices).iter().filter(|slice| {
-            items(&slice["endpoints"])
-                .iter()
-                .any(|endpoint| endpoint["addresses"][0] == ip && endpoint["conditions"]["ready"] == true)
-        });
-        holding.filter(|slice| items(&slice["endpoints"]).len() > 1).any(|slice| for_clients(&slice))
+        let is_for_peers = |slice: &Value| {
+            let service = text(&slice["metadata"]["labels"]["kubernetes.io/service-name"]);
+            items(&slices).len() > 1
+                && self.namespace.get(&format!("services/{service}"))["spec"]["publishNotReadyAddresses"] == true
+        };
+        items(&slices).iter().any(|slice| holds_it(slice) && !is_for_peers(slice))
     }
 
     /// Leaves the lab as idle as it was.

@@ -34,6 +34,8 @@ use crate::{
 };
 
 const TICK: u64 = 500;
+/// As in the driver. The model's cache misses an object that comes and goes within one tick, as a broken watch would.
+const RESYNC: u64 = 300_000;
 const REPAIR_AFTER: Duration = Duration::from_secs(40);
 
 type Pass = Pin<Box<dyn Future<Output = (Passes, Result<Passed, Failure>)>>>;
@@ -111,20 +113,24 @@ impl Sim {
                 break;
             }
         }
-        {
-            let (model, network) = (&mut *self.model.borrow_mut(), &mut *self.network.borrow_mut());
-            for (_, sent, call) in network.late.extract_if(.., |(due, ..)| *due <= tick) {
-                let outcome = effects::land(model, call, sent);
-                model.note(|| format!("{call:?} lands late: {outcome:?}"));
-            }
-            model.tick();
-            model.drain();
-            model.bear_witness(|place| network.blind || network.unseen.contains(&place));
+        let landing: Vec<_> = self.network.borrow_mut().late.extract_if(.., |(due, ..)| *due <= tick).collect();
+        for (_, sent, call) in landing {
+            let model = &mut *self.model.borrow_mut();
+            let outcome = effects::land(model, call, sent);
+            model.note(|| format!("{call:?} lands late: {outcome:?}"));
         }
         let due = !self.network.borrow().strikes_on_landing || self.network.borrow().late.is_empty();
         let sprung = self.network.borrow_mut().sprung.take_if(|_| due);
         if let Some(fault) = sprung {
             self.inflict(fault, true);
+            // Before any kubelet has reported what the call did.
+            self.model.borrow_mut().drain();
+        }
+        {
+            let (model, network) = (&mut *self.model.borrow_mut(), self.network.borrow());
+            model.tick();
+            model.drain();
+            model.bear_witness(|place| network.blind || network.unseen.contains(&place));
         }
         self.processes.iter().for_each(|process| process.operator.tick());
     }
@@ -152,7 +158,7 @@ impl Sim {
         if let Poll::Ready((passes, passed)) = running.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             (process.idle, process.running) = (Some(passes), None);
             let again = passed.as_ref().map_or(Some(Duration::from_millis(TICK)), |passed| passed.again);
-            senses.borrow_mut().wake_at = again.map_or(u64::MAX, |again| now + again.as_millis() as u64 + 1);
+            senses.borrow_mut().wake_at = now + again.map_or(RESYNC, |again| again.as_millis() as u64 + 1);
             let progress = passed.ok().map(|passed| passed.progress);
             if at == 0 && progress.is_some() && progress != self.progress {
                 self.model.borrow_mut().note(|| format!("      {progress:?}"));

@@ -230,6 +230,13 @@ impl World for Operator {
 
     async fn write(&self, record: &Record) -> Result<(), Failure> {
         let version = |api: &Api| api.record.as_ref().map(|(_, version)| *version);
+        // The second operator's write is sometimes held up on its way, until after it has lost its lease.
+        if self.senses.borrow().name == 'B' && self.model.borrow_mut().rng.u8(..8) == 0 {
+            self.sleep(15_000).await;
+            if version(&self.model.borrow().api) == version(&self.seen) || version(&self.seen).is_none() {
+                return Err(lost());
+            }
+        }
         let write = |model: &mut Model| {
             if version(&model.api) != version(&self.seen) && Guard::Fence.on() {
                 return Err(Failure::Stale);
