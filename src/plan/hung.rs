@@ -5,10 +5,9 @@ use crate::health::Reason;
 
 pub(super) fn restart(view: &View) -> Option<Decision> {
     let patience = view.wanted.repair_after / 5;
-    let hung = view
-        .seated
-        .iter()
-        .filter(|m| view.wanted.repair && !m.seat.restarted && m.pod.is_some_and(|pod| !pod.terminating));
+    let hung = view.seated.iter().filter(|m| {
+        view.wanted.repair && view.may_kill(m) && !m.seat.restarted && m.pod.is_some_and(|pod| !pod.terminating)
+    });
     let (member, hung_for) =
         hung.filter_map(|m| Some((m, view.timers.hung_for(m, view.now)?))).max_by_key(|(_, time)| *time)?;
     let name = view.name(member.ordinal);

@@ -33,7 +33,9 @@ pub(super) fn sick_first(view: &View) -> Option<Decision> {
             Process::Starting | Process::Exited => true,
             Process::FuseBlown => false,
             // It may only be waiting for a quorum, and is better off as it is while the change is suspect.
-            Process::Unready => !suspect && !member.is_undecided() && !member.failed_with(FaultKind::Busy),
+            Process::Unready => {
+                !suspect && !member.is_undecided() && !member.failed_with(FaultKind::Busy) && view.may_kill(member)
+            }
             // After a CA has expired, the kubelet's plain probe is all that still works.
             Process::Ready => pod.distrusts && member.failed_with(FaultKind::TlsFailed) && !member.is_undecided(),
         }

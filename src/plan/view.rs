@@ -134,6 +134,15 @@ impl<'a> View<'a> {
         self.seen.quorum.is_some() && others > 0 && (after || !Guard::QuorumAfter.on())
     }
 
+    /// One that is silent to us and to its kubelet may still vote, as while it defragments.
+    pub fn may_kill(&self, member: &Seated) -> bool {
+        match self.seen.quorum {
+            _ if member.seat.learner || !member.failed_with(FaultKind::Timeout) => true,
+            Some(_) => self.serving().count() >= quorum(self.electorate()),
+            None => self.seated.len() == 1 || self.voters().any(|other| other.failed_with(FaultKind::NoLeader)),
+        }
+    }
+
     /// etcd takes even a learner only if the voters that are up would be a quorum of one more.
     pub fn may_add(&self) -> bool {
         let serving = self.serving().count();

@@ -117,7 +117,7 @@ impl Sim {
             Fault::RestartOperator => return self.restart(0),
             _ => {}
         }
-        if let Fault::Diverge(_) = fault {
+        if let Fault::Diverge(_) | Fault::StaleCaches = fault {
             self.processes.iter().for_each(|process| process.operator.senses.borrow_mut().woken = true);
         }
         let (model, network) = (&mut *self.model.borrow_mut(), &mut *self.network.borrow_mut());
@@ -141,7 +141,9 @@ impl Sim {
             Fault::Unseen(at) if on => _ = network.unseen.insert(pick(model, at)),
             Fault::Unseen(_) => network.unseen.clear(),
             Fault::Blind => network.blind = on,
-            Fault::StaleCaches => (network.stale_caches, harms) = (on, false),
+            Fault::StaleCaches => {
+                (network.stale_caches, harms) = (on.then(|| network.stale_caches.unwrap_or(model.now)), false)
+            }
             Fault::UnreliableNetwork => (network.unreliability, harms) = (if on { 20 } else { 0 }, false),
             Fault::Stranger if on => {
                 let (mut etcd, id) = (model.etcd.clone(), model.serial());

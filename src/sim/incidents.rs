@@ -314,3 +314,17 @@ fn a_change_waits_quietly_while_a_scale_out_has_nowhere_to_go() {
     sim.expect_held("Joining", 0);
     assert_eq!(sim.network.borrow().writes, writes, "{}", sim.story());
 }
+
+#[test]
+fn a_silent_member_is_not_killed_while_the_quorum_shows_that_it_votes() {
+    for also in [Fault::Blind, Fault::Unseen(0)] {
+        let mut sim = Sim::whole(3);
+        sim.suffer(&[Fault::Fragment]);
+        sim.run_until(|model| model.containers[&0].busy_until > 0);
+        sim.model.borrow_mut().containers.entry(0).and_modify(|container| container.busy_until = u64::MAX);
+        let pod = sim.model.borrow().api.pods[&0].uid;
+        sim.suffer(&[also, Fault::Wipe(2), Fault::Change, Fault::RestartOperator]);
+        sim.run_for(200_000);
+        assert_eq!(sim.model.borrow().api.pods[&0].uid, pod, "{}", sim.story());
+    }
+}

@@ -33,7 +33,8 @@ pub const STRANGER: Ordinal = 9999;
 pub struct Network {
     /// Out of 100 requests, how many go wrong in some way.
     pub unreliability: u8,
-    pub stale_caches: bool,
+    /// Since when.
+    pub stale_caches: Option<u64>,
     pub unseen: BTreeSet<Ordinal>,
     pub blind: bool,
     /// Calls that timed out and will land: when, when they were sent, and what they are.

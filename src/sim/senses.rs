@@ -21,6 +21,9 @@ use crate::{
     plan::{self, Fit, Observed, Process},
 };
 
+/// A watch that has brought nothing for this long is known to be dead.
+const WATCH: u64 = 30_000;
+
 pub struct Probe {
     pod: u64,
     vitals: Vitals,
@@ -37,10 +40,15 @@ impl Operator {
     /// What happens between passes: the cache follows the API server, and the monitor probes.
     pub fn tick(&self) {
         let (model, mut senses) = (self.model.borrow(), self.senses.borrow_mut());
-        if !self.network.borrow().stale_caches && senses.cache != model.api {
+        if self.network.borrow().stale_caches.is_none() && senses.cache != model.api {
             (senses.cache, senses.woken) = (model.api.clone(), true);
         }
         let senses = &mut *senses;
+        senses.woken |= self
+            .network
+            .borrow()
+            .stale_caches
+            .is_some_and(|since| (model.now - since) / super::TICK == WATCH / super::TICK + 1);
         senses.woken |= (senses.defragmenting_until..senses.defragmenting_until + super::TICK).contains(&model.now);
         for (place, probe) in &mut senses.probes {
             senses.woken |= self.probe(&model, *place, probe, false);
@@ -183,6 +191,7 @@ impl Operator {
             .values()
             .filter(|probe| probe.vitals.proof().is_some())
             .filter_map(|probe| probe.quorum.as_ref());
+        let overrun = self.network.borrow().stale_caches.is_some_and(|since| self.model.borrow().now > since + WATCH);
         let spare_token = self.model.borrow_mut().serial().to_string();
         Observed {
             names: Names { namespace: "n".into(), cluster: "m".into() },
@@ -196,7 +205,7 @@ impl Operator {
                 .map(member)
                 .collect(),
             quorum: proofs.max_by_key(|(time, _)| *time).map(|(_, quorum)| quorum.clone()),
-            brake: senses.cache.nodes.iter().all(|node| node.lost).then_some("no node is Ready"),
+            brake: (senses.cache.nodes.iter().all(|node| node.lost) || overrun).then_some("Kubernetes is no witness"),
             fixtures_due: fixtures(api).is_some_and(|wanted| wanted != api.fixtures),
             min_available: api.fixtures.min_available,
             auth: plan::Auth::Settled,
