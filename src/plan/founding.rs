@@ -122,7 +122,7 @@ pub(super) fn open(view: &View) -> Option<Decision> {
 }
 
 fn is_disarmed(member: &Seated) -> bool {
-    // A kubelet that reports a gated Pod ready has seen the gate pass, and so the fuse that was set before it.
+    // A kubelet that reports a gated Pod ready has seen the gate pass, and so the fuse that was set with it.
     let kubelet_knows = member.pod.is_none_or(|pod| {
         pod.boot == Boot::Fused && (pod.gate == Gate::None || pod.ready || pod.process == Process::FuseBlown)
     });

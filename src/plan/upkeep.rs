@@ -19,6 +19,7 @@ pub enum Chore {
     CreatePod(Ordinal, Boot),
     /// Also makes the Pod this resource's own.
     SetBoot(Ordinal, Boot),
+    /// With the fuse in the same write, since each write costs its kubelet up to a second.
     PassGate(Ordinal),
     Label(Ordinal, Labels),
     /// Any change to a Pod makes its kubelet fetch its Secret now, and not within a minute or two.
@@ -84,9 +85,9 @@ fn pod(view: &View, member: &Seated) -> Option<Chore> {
     };
     match boot {
         _ if pod.finished => Some(Chore::DeletePod(ordinal)),
+        _ if pod.gate == Gate::Closed && member.seat.fused => Some(Chore::PassGate(ordinal)),
         Some(boot) if boot != pod.boot => Some(Chore::SetBoot(ordinal, boot)),
-        _ if !pod.adopted && !pod.terminating => Some(Chore::SetBoot(ordinal, pod.boot.clone())),
-        _ => (pod.gate == Gate::Closed && member.seat.fused).then_some(Chore::PassGate(ordinal)),
+        _ => (!pod.adopted && !pod.terminating).then(|| Chore::SetBoot(ordinal, pod.boot.clone())),
     }
 }
 

@@ -193,9 +193,9 @@ impl Objects {
         &self,
         pod: &K,
         condition: &str,
+        annotations: Value,
     ) -> Result<(), Failure> {
-        let patch =
-            json!({"metadata": {"uid": pod.uid()}, "status": {"conditions": [{"type": condition, "status": "True"}]}});
+        let patch = json!({"metadata": {"uid": pod.uid(), "annotations": annotations}, "status": {"conditions": [{"type": condition, "status": "True"}]}});
         self.change(
             "Updating",
             &Address::of(pod),

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     api::{MemberId, names::Ordinal},
     health::Reason,
-    plan::{Call, Chore, Gate, Process},
+    plan::{Call, Chore, Gate, Process, guard::Guard},
     platform::objects::Failure,
     render::Boot,
 };
@@ -119,7 +119,13 @@ impl Operator {
                 }
                 pod.boot = boot;
             }
-            Chore::PassGate(place) => self.pod(model, place)?.gate = Gate::Passed,
+            Chore::PassGate(place) => {
+                let pod = self.pod(model, place)?;
+                pod.gate = Gate::Passed;
+                if Guard::Fuse.on() {
+                    pod.boot = Boot::Fused;
+                }
+            }
             Chore::Label(place, labels) => self.pod(model, place)?.labels = labels,
             Chore::GrowClaim(_) | Chore::Prompt(_) => unreachable!("the model never calls for {chore:?}"),
             Chore::DeletePod(place) | Chore::StopPod(place) => {

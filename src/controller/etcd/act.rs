@@ -182,7 +182,10 @@ impl World for Live<'_> {
                 });
                 objects.patch_metadata(pod, without_nulls(metadata)).await
             }
-            Chore::PassGate(ordinal) => objects.set_pod_condition(self.pod(*ordinal)?, names::FUSE_GATE).await,
+            Chore::PassGate(ordinal) => {
+                let fuse = render::Boot::Fused.annotations(&render.names, *ordinal);
+                objects.set_pod_condition(self.pod(*ordinal)?, names::FUSE_GATE, fuse).await
+            }
             Chore::Label(ordinal, labels) => {
                 let (serving, voter) = (labels.serving.then_some("true"), labels.voter.then_some("true"));
                 let labels = json!({"labels": {names::SERVING_LABEL: serving, names::VOTER_LABEL: voter}});
