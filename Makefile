@@ -36,8 +36,8 @@ generate:
 image:
 	docker build -t $(IMAGE) .
 
-## Lays out the image's files under STAGE.
+## Lays out the image's files under STAGE. Optimising across crates takes minutes, and saves a tenth of the memory.
 stage:
-	cargo rustc --locked --profile $(PROFILE) --bin quorate -- -C target-feature=+crt-static -C strip=symbols
+	CARGO_PROFILE_RELEASE_LTO=true cargo rustc --locked --profile $(PROFILE) --bin quorate -- -C target-feature=+crt-static -C strip=symbols
 	install -D $(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)/quorate $(STAGE)/usr/local/bin/quorate
 	install -Dm644 /etc/ssl/certs/ca-certificates.crt $(STAGE)/etc/ssl/certs/ca-certificates.crt

@@ -98,7 +98,14 @@ pub fn faults() {
         let began = Instant::now();
         run(&format!("kill -KILL {}", hung.0));
         until(began, 5, || !subject.is_ready(name, 3));
-        let healed = until(began, HEAL_LIMIT, || subject.is_ready(name, 3));
+        // A member that restarts empty under its old ID can look well for a moment.
+        let mut healed = 0.0;
+        let lasting = until(began, HEAL_LIMIT, || {
+            let whole = subject.is_ready(name, 3);
+            healed = began.elapsed().as_secs_f64();
+            whole && until(Instant::now(), 3, || !subject.is_ready(name, 3)).is_infinite()
+        });
+        let healed = if lasting.is_finite() { healed } else { lasting };
         subject.clear();
         [memory, crash, noticed, unrouted, grown, healed]
     });

@@ -77,7 +77,9 @@ impl Access {
                 Config::from_kubeconfig(&options).await.map_err(|error| error.to_string())
             }
             None => Config::infer().await.map_err(|error| error.to_string()),
-        }?;
+        };
+        // The later lines quote the file, which holds keys.
+        let config = config.map_err(|why| format!("the kubeconfig: {}", why.lines().next().unwrap_or_default()))?;
         let namespace = common.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         Ok(Self { client: api::bounded(config.try_into()?, usize::MAX, || true), common, namespace })
     }
