@@ -1,15 +1,15 @@
 # shellcheck shell=bash
 # Installs the programs that the lab runs.
 
-# Unpacks a Debian suite's etcd, etcdctl and etcdutl without touching the machine's own apt state.
-debian_etcd() {
-  local suite=$1 into=$2 tmp
+# debian SUITE FOLDER PACKAGE...: unpacks them without touching the machine's own apt state.
+debian() {
+  local suite=$1 into=$2 tmp; shift 2
   tmp=$(mktemp -d); mkdir -p "$tmp/lists/partial" "$tmp/none" "$into"
   # shellcheck disable=SC2016 # apt's own placeholder
-  echo "deb $(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -1) $suite main" >"$tmp/list"
+  echo "deb $(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/*$') $suite main" >"$tmp/list"
   local apt=(apt-get -qq -o Dir::Etc::SourceList="$tmp/list" -o Dir::Etc::SourceParts="$tmp/none"
     -o Dir::State::Lists="$tmp/lists" -o Dir::Cache="$tmp" -o APT::Sandbox::User=root)
-  (cd "$tmp" && "${apt[@]}" update && "${apt[@]}" download etcd-server etcd-client)
+  (cd "$tmp" && "${apt[@]}" update && "${apt[@]}" download "$@")
   for deb in "$tmp"/*.deb; do dpkg-deb -x "$deb" "$into"; done
   rm -rf "$tmp"
 }
@@ -24,7 +24,7 @@ cmd_tools() {
   fi
   conda "kubernetes-$KUBERNETES" kubelet "kubernetes-server=$KUBERNETES" "kubernetes-client=$KUBERNETES" coredns
   conda helm-4 helm 'kubernetes-helm=4.*'
-  [[ -x $TOOLS/etcd/usr/bin/etcd ]] || { say "fetching Debian's etcd"; debian_etcd sid "$TOOLS/etcd"; }
+  [[ -x $TOOLS/etcd/usr/bin/etcd ]] || { say "fetching Debian's etcd"; debian sid "$TOOLS/etcd" etcd-{server,client}; }
 }
 
 # conda FOLDER PROGRAM PACKAGE...
@@ -57,7 +57,7 @@ cmd_etcd_releases() {
     cmd_etcd_image "$into"
   done
   # 3.4 is only ever watched, so it needs no image.
-  [[ -x $TOOLS/etcd-3.4/usr/bin/etcd ]] || debian_etcd bookworm "$TOOLS/etcd-3.4"
+  [[ -x $TOOLS/etcd-3.4/usr/bin/etcd ]] || debian bookworm "$TOOLS/etcd-3.4" etcd-{server,client}
   ln -sfn "$TOOLS/etcd-3.4/usr/bin" "$LAB/etcd-3.4"
   go_build "$REPO/tests/load" "$LAB/bin/load" .
 }
@@ -65,7 +65,7 @@ cmd_etcd_releases() {
 # The programs that tests run beside the operator: object stores, Prometheus, and Patroni with its PostgreSQL.
 cmd_companions() {
   conda seaweedfs weed seaweedfs=4.18
-  conda prometheus promtool prometheus
+  conda prometheus prometheus prometheus
   conda patroni postgres 'postgresql=17.*' 'python=3.13.*' pip psycopg2
   [[ -x $TOOLS/patroni/bin/patroni ]] || "$TOOLS/patroni/bin/python" -m pip install -q --root-user-action ignore 'patroni[etcd3]==4.*'
   command -v npm >/dev/null || { conda node npm nodejs; PATH=$PATH:$TOOLS/node/bin; }
@@ -80,7 +80,7 @@ cmd_companions() {
 # These need no root.
 cmd_lint_tools() {
   conda helm-4 helm 'kubernetes-helm=4.*'
-  conda prometheus promtool prometheus
+  command -v promtool >/dev/null || [[ -x $TOOLS/promtool/usr/bin/promtool ]] || debian bookworm "$TOOLS/promtool" prometheus
   command -v lua >/dev/null || conda lua lua lua
   command -v shellcheck >/dev/null || conda shellcheck shellcheck shellcheck
   command -v go >/dev/null || conda go go 'go-nocgo>=1.26'
