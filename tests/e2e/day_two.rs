@@ -149,7 +149,7 @@ fn mistakes_are_mended_forwards_and_never_stop_the_upkeep() {
     );
 
     cluster.edit(json!({"config": null, "podTemplate": null, "version": "3.7.99"}));
-    cluster.awaits("Ready", &["False", "ImagePullFailed"]);
+    cluster.awaits("Progressing", &["True ImagePullFailed", "3.7.99"]);
     cluster.edit(json!({"version": etcd_version("3.7")}));
     cluster.ready();
 

@@ -39,10 +39,11 @@ fn a_short_validity_renews_leaves_and_rotates_the_ca_with_no_failed_handshake() 
     eventually("both CAs are trusted", || shake_hands(&cluster).matches("BEGIN").count() == 2);
     eventually("the old one is dropped", || !shake_hands(&cluster).contains(&first_ca));
     eventually("every member has restarted twice", || {
-        shake_hands(&cluster).len() > 1 && cluster.events("MemberRestarted").len() == 6
+        shake_hands(&cluster).len() > 1 && cluster.events("MemberRestarted").len() >= 6
     });
-    cluster.ready();
-    assert_eq!(cluster.events("RotatingAuthority").len(), 3);
+    // With so short a validity the next rotation is due already, so it may never be seen at rest.
+    let phases = cluster.events("RotatingAuthority");
+    assert!((0..3).all(|n| phases[n].starts_with(&format!("Phase {}", n + 1))), "{phases:?}");
     writer.finish();
 }
 

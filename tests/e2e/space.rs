@@ -7,12 +7,14 @@ use crate::harness::*;
 #[test]
 fn a_full_cluster_takes_writes_again_once_keys_are_deleted() {
     let namespace = Namespace::new("nospace");
-    let cluster = namespace.ready_cluster(json!({"config": {"quota-backend-bytes": 16 << 20}}));
+    let cluster = namespace.ready_cluster(json!({}));
+    // Filled first, or the operator would win back the pages that etcd frees on the way, round after round.
+    cluster.fill(20);
+    cluster.edit(json!({"config": {"quota-backend-bytes": 16 << 20}}));
+    cluster.ready();
     let pods = cluster.pod_uids();
-    // The operator may first win back the pages that etcd freed on the way.
-    eventually("live keys fill the quota", || {
-        cluster.fill(40);
-        cluster.condition("Stalled").starts_with("True")
+    eventually("writes are refused", || {
+        cluster.try_etcdctl("put key value").is_err_and(|error| error.contains("space exceeded"))
     });
     cluster.awaits("Degraded", &["True NoSpaceAlarm"]);
     cluster.awaits("Stalled", &["True QuotaExceeded", "quota-backend-bytes"]);
