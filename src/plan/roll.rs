@@ -9,9 +9,6 @@ use crate::health::{FaultKind, Reason};
 /// kube-proxy rewrites its rules at most once a second.
 const DRAIN: Duration = Duration::from_millis(1100);
 
-/// The next member is drained while the kubelet is still finding the last one ready.
-const KUBELET_LAG: Duration = Duration::from_secs(4);
-
 fn is_outdated(member: &Seated) -> bool {
     member.pod.is_some_and(|pod| pod.outdated && !pod.terminating)
 }
@@ -54,7 +51,7 @@ pub(super) fn sick_first(view: &View) -> Option<Decision> {
 pub(super) fn candidate<'v, 'a>(view: &'v View<'a>) -> Option<&'v Seated<'a>> {
     // While the cluster is short of its size, the disruption budget would refuse.
     let spare = view.record.min_available(view.wanted.replicas).is_none_or(|least| view.voters().count() > least);
-    if !((view.is_calm_within(KUBELET_LAG) || !Guard::OneRestart.on()) && spare && version::may_roll(view)) {
+    if !((view.is_calm() || !Guard::OneRestart.on()) && spare && version::may_roll(view)) {
         return None;
     }
     view.next_to_disturb(|member| is_outdated(member) && member.is_serving())
@@ -68,9 +65,6 @@ pub(super) fn advance(view: &View) -> Option<Decision> {
     let alone = view.voters().count() == 1;
     if let Some(step) = leader::step_down(view, member, "is about to restart") {
         return Some(step);
-    }
-    if !view.is_calm() && Guard::OneRestart.on() {
-        return explain(view).map(|hold| hold.again_in(KUBELET_LAG));
     }
     let left = DRAIN.saturating_sub(view.timers.drained_for(view.now));
     if !alone && !left.is_zero() {

@@ -24,7 +24,6 @@ pub struct Timers {
     down: BTreeMap<Spell, Instant>,
     hung: BTreeMap<Ordinal, Instant>,
     pending: Option<(Pending, Instant)>,
-    unready: BTreeMap<Ordinal, Instant>,
     drained: BTreeMap<Ordinal, Instant>,
     defragmented: BTreeMap<Ordinal, Instant>,
     defragmenting: BTreeMap<Ordinal, Instant>,
@@ -42,8 +41,6 @@ impl Timers {
             .iter()
             .filter(|m| task(Purpose::Restart) == Some(m.ordinal) && m.pod.is_some_and(|pod| !pod.labels.serving));
         keep(&mut self.drained, unrouted.map(|member| member.ordinal), now);
-        let unready = seated.iter().filter(|m| m.is_serving() && m.pod.is_some_and(|pod| !pod.ready));
-        keep(&mut self.unready, unready.map(|member| member.ordinal), now);
         self.defragmented.retain(|ordinal, _| record.seats.contains_key(ordinal));
         self.defragmented.extend(task(Purpose::Defragmenting).map(|ordinal| (ordinal, now)));
         keep(&mut self.defragmenting, task(Purpose::Defragmenting).into_iter(), now);
@@ -75,11 +72,6 @@ impl Timers {
     /// How long both we and its kubelet have found it silent.
     pub(super) fn hung_for(&self, member: &Seated, now: Instant) -> Option<Duration> {
         self.hung.get(&member.ordinal).map(|since| now.duration_since(*since))
-    }
-
-    /// How long it has served while its Pod was not ready.
-    pub(super) fn unready_for(&self, member: &Seated, now: Instant) -> Option<Duration> {
-        self.unready.get(&member.ordinal).map(|since| now.duration_since(*since))
     }
 
     pub(super) fn drained_for(&self, now: Instant) -> Duration {

@@ -155,16 +155,8 @@ impl<'a> View<'a> {
 
     /// Every voter serves, Kubernetes agrees, and the membership is at rest.
     pub fn is_calm(&self) -> bool {
-        self.is_calm_within(Duration::ZERO)
-    }
-
-    /// The same, but a kubelet may be this far behind us in finding its member well.
-    pub fn is_calm_within(&self, lag: Duration) -> bool {
-        let agreed = |member: &Seated| {
-            member.pod.is_some_and(|pod| pod.ready)
-                || self.timers.unready_for(member, self.now).is_some_and(|time| time < lag)
-        };
-        let well = |member: &Seated| member.is_serving() && agreed(member) && !member.seat.corrupt;
+        let well =
+            |member: &Seated| member.is_serving() && member.pod.is_some_and(|pod| pod.ready) && !member.seat.corrupt;
         let resting =
             self.record.pending.is_none() && !self.entries().any(|entry| entry.ordinal.is_none() && !entry.learner);
         // Two voters have no quorum without either.
