@@ -232,12 +232,11 @@ impl World for Operator {
     async fn write(&self, record: &Record) -> Result<(), Failure> {
         let version = |api: &Api| api.record.as_ref().map(|(_, version)| *version);
         // The second operator's write is sometimes held up on its way, until after it has lost its lease.
-        if self.senses.borrow().name == 'B' && self.model.borrow_mut().rng.u8(..8) == 0 {
+        let deposed = self.senses.borrow().name == 'B' && self.model.borrow_mut().rng.u8(..8) == 0;
+        if deposed {
             self.sleep(15_000).await;
-            if version(&self.model.borrow().api) == version(&self.seen) || version(&self.seen).is_none() {
-                return Err(lost());
-            }
         }
+        let overtaken = version(&self.seen).is_some() && version(&self.model.borrow().api) != version(&self.seen);
         let write = |model: &mut Model| {
             if version(&model.api) != version(&self.seen) && Guard::Fence.on() {
                 return Err(Failure::Stale);
@@ -246,7 +245,11 @@ impl World for Operator {
             model.api.status_has_id |= record.is_founded();
             Ok(())
         };
-        self.request(Summary(record), write).await
+        let outcome = if deposed && !overtaken { Err(lost()) } else { self.request(Summary(record), write).await };
+        // All that it remembered goes with the lease.
+        self.senses.borrow_mut().crashed |= deposed;
+        self.sleep(0).await;
+        outcome
     }
 
     async fn act(&self, act: &Act) -> Result<(), Failure> {
