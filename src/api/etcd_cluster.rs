@@ -126,11 +126,11 @@ pub enum WhenDeleted {
 pub struct ResourcesSpec {
     /// Requests, such as `cpu: 500m` and `memory: 1Gi`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 16))]
+    #[schemars(extend("maxProperties" = 12))]
     pub requests: BTreeMap<String, Quantity>,
     /// Limits, such as `memory: 4Gi`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 16))]
+    #[schemars(extend("maxProperties" = 12))]
     pub limits: BTreeMap<String, Quantity>,
 }
 

@@ -1007,7 +1007,7 @@ spec:
                       - message: must be a quantity such as 500m, 2, 512Mi or 4Gi
                         rule: type(self) == int || isQuantity(self)
                     description: "Limits, such as `memory: 4Gi`."
-                    maxProperties: 16
+                    maxProperties: 12
                     type: object
                   requests:
                     additionalProperties:
@@ -1017,7 +1017,7 @@ spec:
                       - message: must be a quantity such as 500m, 2, 512Mi or 4Gi
                         rule: type(self) == int || isQuantity(self)
                     description: "Requests, such as `cpu: 500m` and `memory: 1Gi`."
-                    maxProperties: 16
+                    maxProperties: 12
                     type: object
                 type: object
               service:
