@@ -62,6 +62,17 @@ fn only_a_changed_intent_restarts_members() {
     // The same in other words; a Pod as a webhook might have left it; and an operator that renders Pods differently.
     cluster.edit(json!({"resources": {"requests": {"memory": "256Mi"}}, "config": {"snapshot-count": null, "--snapshot-count": "5000"}}));
     namespace.kubectl("annotate pods --all injected=true");
+    namespace.kubectl(&format!(
+        "set image pod/{} etcd=registry.k8s.io/etcd:v{}",
+        cluster.follower(),
+        etcd_version("3.7")
+    ));
+    eventually("the kubelet has followed", || {
+        cluster
+            .members()
+            .iter()
+            .any(|member| cluster.pod(member)["status"]["containerStatuses"][0]["restartCount"] == 1)
+    });
     namespace.install("etcdImage=quay.io/coreos/etcd");
     cluster.edit(json!({"health": {"failureThreshold": 4}}));
     cluster.ready();

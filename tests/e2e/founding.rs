@@ -211,3 +211,39 @@ fn a_paused_cluster_is_reported_on_and_left_alone() {
     cluster.edit(json!({"paused": false}));
     cluster.ready();
 }
+
+#[test]
+fn a_cluster_made_again_is_safe_from_a_leftover_member_and_from_a_stale_view() {
+    let namespace = Namespace::new("again");
+    let spec = json!({"replicas": 1, "storage": {"whenDeleted": "Delete"}});
+    let cluster = namespace.ready_cluster(spec.clone());
+    let (old_id, old_peer) = (cluster.status()["clusterId"].take(), cluster.secret("0-tls"));
+    cluster.delete();
+    eventually("it is all gone", || namespace.names("persistentvolumeclaims").is_empty());
+    let cluster = namespace.ready_cluster(spec);
+    cluster.etcdctl("put key value");
+    assert_ne!(cluster.status()["clusterId"], old_id);
+
+    // What a member that was cut off meanwhile would come back with.
+    let knock = |keys: &std::collections::BTreeMap<String, String>| {
+        ["peer.crt", "peer.key"]
+            .iter()
+            .for_each(|file| std::fs::write(namespace.dir.join(file), &keys[*file]).unwrap());
+        let dir = namespace.dir.display();
+        http_get(&format!(
+            "-k --http1.1 --cert {dir}/peer.crt --key {dir}/peer.key https://{}:2380/members",
+            cluster.ip("demo-0")
+        ))
+    };
+    knock(&cluster.secret("0-tls")).unwrap();
+    knock(&old_peer).unwrap_err();
+
+    // The operator is frozen while the resource goes and comes, so it wakes to news of a deletion.
+    let frozen = Hung::new(hosts::container_pid(&namespace.operator()).unwrap());
+    namespace.kubectl("delete etcd demo --wait=false --cascade=orphan");
+    namespace.kubectl(r#"patch etcd demo --type merge -p {"metadata":{"finalizers":null}}"#);
+    namespace.cluster("demo", json!({"replicas": 1}));
+    drop(frozen);
+    cluster.ready();
+    assert_eq!(cluster.value("key"), "value");
+}

@@ -106,3 +106,25 @@ fn strangers_are_reported_and_our_own_leftovers_cleaned_up() {
     eventually("it is removed", || !cluster.events("LearnerRemoved").is_empty());
     assert_eq!(cluster.etcdctl("member list").lines().count(), 1);
 }
+
+#[test]
+fn a_learner_that_cannot_catch_up_gets_no_clients_and_is_not_restarted() {
+    let namespace = Namespace::new("learner");
+    let cluster = namespace.ready_cluster(json!({"replicas": 1, "publish": {"service": "proven"}}));
+    let writer = cluster.writer();
+    let pause = json!({"name": "hold", "image": "lab.local/busybox:1", "command": ["sh", "-c", "busybox sleep 5"],
+        "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}});
+    cluster.edit(json!({"replicas": 3, "podTemplate": {"spec": {"initContainers": [pause]}}}));
+    eventually("the learner has an address", || !cluster.ip("demo-1").is_empty());
+    let cut = Cut::between([(cluster.ip("demo-0"), cluster.ip("demo-1"))]);
+    throughout(12, "only the voter has clients", || {
+        let published = cluster.status()["published"]["members"].take();
+        cluster.routed() == ["demo-0"] && items(&published).len() == 1 && cluster.row("demo-1")["role"] == "Learner"
+    });
+    assert!(
+        cluster.events("MemberRestarted").is_empty()
+            && cluster.pod("demo-1")["spec"]["containers"][0]["livenessProbe"].is_null()
+    );
+    drop(cut);
+    writer.finish();
+}

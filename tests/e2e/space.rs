@@ -82,3 +82,35 @@ fn a_member_whose_database_was_altered_offline_is_found_and_replaced() {
     cluster.awaits_replacement(&member);
     assert_eq!(cluster.value("balance"), "one-hundred-coins");
 }
+
+#[test]
+fn a_defragmentation_on_a_full_disk_loses_nothing_and_is_tried_again() {
+    let namespace = Namespace::new("full-disk");
+    attempt(command("lab volumes 1").env("LAB_CLASS", &namespace.name), "").unwrap();
+    let volumes = get("/api/v1/persistentvolumes");
+    let own = |volume: &&serde_json::Value| {
+        volume["spec"]["storageClassName"] == namespace.name && text(&volume["metadata"]["name"]).starts_with("n1")
+    };
+    let folder = text(&items(&volumes).iter().find(own).unwrap()["spec"]["local"]["path"]);
+    run(&format!("lab node n1 mount -t tmpfs -o size=300m tmpfs {folder}"));
+    let _unmount = Undo(format!("lab node n1 umount -l {folder}"));
+    let cluster = namespace.ready_cluster(json!({
+        "replicas": 1, "storage": {"storageClassName": namespace.name},
+        "podTemplate": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "n1"}}},
+    }));
+    cluster.etcdctl("put key value");
+    cluster.fill(20);
+    cluster.edit(json!({"config": {"quota-backend-bytes": 16 << 20}}));
+    cluster.ready();
+    let _ = attempt(&mut command(&format!("lab node n1 dd if=/dev/zero of={folder}/filler bs=1M count=300")), "");
+    run(&format!("lab node n1 truncate -s -4M {folder}/filler"));
+    eventually("defragmenting has failed", || {
+        let _ = cluster.try_etcdctl("put more data");
+        namespace.logs().contains("defragmenting failed")
+    });
+    assert_eq!(cluster.value("key"), "value");
+    run(&format!("lab node n1 rm {folder}/filler"));
+    cluster.etcdctl("del big/ --prefix");
+    cluster.etcdctl("put more data");
+    assert_eq!((cluster.value("key").as_str(), cluster.members()), ("value", vec!["demo-0".into()]));
+}
