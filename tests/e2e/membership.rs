@@ -112,12 +112,12 @@ fn a_learner_that_cannot_catch_up_gets_no_clients_and_is_not_restarted() {
     let namespace = Namespace::new("learner");
     let cluster = namespace.ready_cluster(json!({"replicas": 1, "publish": {"service": "proven"}}));
     let writer = cluster.writer();
-    let pause = json!({"name": "hold", "image": "lab.local/busybox:1", "command": ["sh", "-c", "busybox sleep 5"],
+    let pause = json!({"name": "hold", "image": "lab.local/busybox:1", "command": ["sh", "-c", "busybox sleep 20"],
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}});
     cluster.edit(json!({"replicas": 3, "podTemplate": {"spec": {"initContainers": [pause]}}}));
     eventually("the learner has an address", || !cluster.ip("demo-1").is_empty());
     let cut = Cut::between([(cluster.ip("demo-0"), cluster.ip("demo-1"))]);
-    throughout(12, "only the voter has clients", || {
+    throughout(27, "only the voter has clients", || {
         let published = cluster.status()["published"]["members"].take();
         cluster.routed() == ["demo-0"] && items(&published).len() == 1 && cluster.row("demo-1")["role"] == "Learner"
     });
