@@ -86,6 +86,11 @@ impl Names {
         format!("https://{}:{PEER_PORT}", self.member_host(ordinal))
     }
 
+    /// As `--initial-cluster` lists it.
+    pub fn peer_entry(&self, ordinal: Ordinal) -> String {
+        format!("{}={}", self.member(ordinal), self.peer_url(ordinal))
+    }
+
     /// Peer URLs identify members, because a member has no name in etcd's list until it has started.
     pub fn ordinal_of_peer(&self, url: &str) -> Option<Ordinal> {
         let ordinal = self.ordinal(url.strip_prefix("https://")?.split('.').next()?)?;

@@ -56,6 +56,10 @@ impl EtcdRestore {
         Names { namespace: self.namespace().unwrap_or_default(), cluster: self.spec.cluster.clone() }
     }
 
+    pub fn is_unfinished(&self) -> bool {
+        self.status.as_ref().is_none_or(|status| status.task.finished_at.is_none())
+    }
+
     /// Also says whether it is over.
     async fn follow(&self, status: &mut RestoreStatus, scope: &Scope) -> Result<(Progress, bool), Failure> {
         let (names, replaces) = (self.names(), Some(self.spec.replaces));

@@ -73,8 +73,7 @@ pub fn expired(scope: &Scope, newest: &EtcdBackup, spec: &BackupSpec, id: Option
     });
     let good = good.map(|backup| (made(backup), Some(backup))).chain([(made(newest), None)]).collect();
     let restores = scope.caches.restores.of(&newest.names()).unwrap_or_default();
-    let running =
-        restores.values().filter(|it| it.status.as_ref().is_none_or(|status| status.task.finished_at.is_none()));
+    let running = restores.values().filter(|restore| restore.is_unfinished());
     let in_use: Vec<_> = running.filter_map(|restore| restore.spec.from.backup.clone()).collect();
     let expired =
         timetable.expired(spec.keep, good).into_iter().flatten().filter(|it| !in_use.contains(&it.name_any()));

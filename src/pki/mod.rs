@@ -133,6 +133,11 @@ pub fn first(chain: &str) -> String {
     format!("{}{END}\n", chain.split(END).next().unwrap_or_default())
 }
 
+/// For libraries that take the process's default. It fails only if that is set already, to the same one.
+pub fn install_provider() {
+    let _ = Arc::unwrap_or_clone(provider()).install_default();
+}
+
 pub fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but keeps the build small and free of cmake")]
     static PROVIDER: LazyLock<Arc<CryptoProvider>> =

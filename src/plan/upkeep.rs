@@ -93,8 +93,7 @@ fn pod(view: &View, member: &Seated) -> Option<Chore> {
 
 /// What it should do on finding no data. For a newcomer that depends on the member list, which may be unknown.
 fn boot(view: &View, member: &Seated) -> Option<Boot> {
-    let names = &view.seen.names;
-    let ours = |ordinal: Ordinal| format!("{}={}", names.member(ordinal), names.peer_url(ordinal));
+    let ours = |ordinal| view.seen.names.peer_entry(ordinal);
     if member.seat.fused {
         return if Guard::Fuse.on() { Some(Boot::Fused) } else { None };
     }

@@ -30,14 +30,14 @@ impl Boot {
         let (state, members) = match self {
             Self::Found(members) => ("new", members.clone()),
             Self::Join(members) => ("existing", members.clone()),
-            Self::Fused => ("existing", only(names, ordinal)),
+            Self::Fused => ("existing", names.peer_entry(ordinal)),
         };
         json!({names::INITIAL_STATE_ANNOTATION: state, names::INITIAL_CLUSTER_ANNOTATION: members})
     }
 
     pub fn read(state: &str, members: &str, names: &Names, ordinal: Ordinal) -> Self {
         match state {
-            "existing" if members == only(names, ordinal) => Self::Fused,
+            "existing" if members == names.peer_entry(ordinal) => Self::Fused,
             "existing" => Self::Join(members.into()),
             _ => Self::Found(members.into()),
         }
@@ -50,10 +50,6 @@ pub struct Makings<'a> {
     /// The usable size of its volume.
     pub volume: u64,
     pub secret: &'a Secret,
-}
-
-fn only(names: &Names, ordinal: Ordinal) -> String {
-    format!("{}={}", names.member(ordinal), names.peer_url(ordinal))
 }
 
 impl Renderer<'_> {

@@ -134,8 +134,7 @@ fn settings(variables: impl Iterator<Item = (String, String)>, secret: &BTreeMap
 }
 
 fn remote(scheme: &str, bucket: &str, settings: &Settings, ca: &[u8]) -> object_store::Result<Arc<dyn ObjectStore>> {
-    // Another thread may have been first, with the same one.
-    let _ = Arc::unwrap_or_clone(pki::provider()).install_default();
+    pki::install_provider();
     let options = ClientOptions::new()
         .with_timeout_disabled()
         .with_read_timeout(Duration::from_mins(2))

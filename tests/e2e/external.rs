@@ -40,12 +40,7 @@ fn client_certificates_work_with_rsa_and_ec_keys() {
         let (ca, ip) = (OpensslCa::new(&namespace, key), address());
         ca.issue("server", &format!("IP:{ip},DNS:etcd.internal"));
         ca.issue("client", "DNS:client");
-        let tls = format!(
-            "--cert-file {} --key-file {} --trusted-ca-file {}",
-            ca.file("server", "crt"),
-            ca.file("server", "key"),
-            ca.file("", "crt")
-        );
+        let tls = ca.etcd_flags("server");
         let _etcd = Etcd::start(&namespace, "3.6", vec![ip.clone()], "https", |ip| {
             format!("{tls} --advertise-client-urls https://{ip}:2379")
         });

@@ -13,12 +13,7 @@ fn clients_are_kept_off_a_hung_member_and_a_watch_resumes() {
     let (ca, ips, listen) = (OpensslCa::new(&namespace, OpensslCa::EC), [(); 3].map(|()| address()), address());
     ca.issue("server", &ips.iter().chain([&listen]).map(|ip| format!("IP:{ip}")).collect::<Vec<_>>().join(","));
     ca.issue("client", "DNS:client");
-    let served = format!(
-        "--cert-file {} --key-file {} --trusted-ca-file {}",
-        ca.file("server", "crt"),
-        ca.file("server", "key"),
-        ca.file("", "crt")
-    );
+    let served = ca.etcd_flags("server");
     let etcd = Etcd::start(&namespace, "3.7", ips.to_vec(), "https", |ip| {
         format!("{served} --advertise-client-urls https://{ip}:2379")
     });

@@ -67,7 +67,7 @@ pub enum Turn<T> {
 
 impl Access {
     pub async fn connect(common: Common) -> Result<Self, BoxError> {
-        let _ = std::sync::Arc::unwrap_or_clone(pki::provider()).install_default();
+        pki::install_provider();
         let options = KubeConfigOptions { context: common.context.clone(), ..KubeConfigOptions::default() };
         let config = match &common.kubeconfig {
             Some(file) => async { Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await }

@@ -29,7 +29,7 @@ impl Live<'_> {
         let record = self.record.as_ref();
         let in_flight = record.and_then(|record| record.restore.as_ref());
         let mut restores: Vec<_> = self.snapshot.restores.values().collect();
-        restores.retain(|restore| restore.status.as_ref().is_none_or(|status| status.task.finished_at.is_none()));
+        restores.retain(|restore| restore.is_unfinished());
         restores.sort_by_key(|restore| restore.creation_timestamp());
         let asked = restores.iter().map(|restore| {
             let spec = &restore.spec;

@@ -151,6 +151,12 @@ impl OpensslCa {
         );
     }
 
+    /// For an etcd that serves this certificate and wants one from each client.
+    pub fn etcd_flags(&self, name: &str) -> String {
+        let (certificate, key, ca) = (self.file(name, "crt"), self.file(name, "key"), self.file("", "crt"));
+        format!("--cert-file {certificate} --key-file {key} --trusted-ca-file {ca}")
+    }
+
     /// The CA's own files have the empty name.
     pub fn file(&self, name: &str, extension: &str) -> String {
         format!("{}{name}.{extension}", self.stem)
