@@ -92,7 +92,8 @@ pub fn faults() {
         subject.scale(name, 3);
         settle();
 
-        let pod = victim(2);
+        // A wiped leader can rejoin with nobody's help, since the new leader has no record of how far it had got.
+        let pod = subject.follower(name);
         let hung = Hung::new(hosts::container_pid(&pod).unwrap());
         fs::read_dir(subject.volume(&pod)).unwrap().for_each(|entry| drop(fs::remove_dir_all(entry.unwrap().path())));
         let began = Instant::now();

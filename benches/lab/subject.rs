@@ -18,6 +18,12 @@ fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} must be set; see docs/performance.md"))
 }
 
+/// Calls a member that has no TLS. Null if it does not answer.
+fn ask(pod: &Value, call: &str, body: &str) -> Value {
+    let reply = http_get(&format!("-m 1 -d {body} http://{}:2379/v3/{call}", text(&pod["status"]["podIP"])));
+    reply.map_or(Value::Null, |reply| reply.parse().unwrap())
+}
+
 impl Subject {
     pub fn is_other() -> bool {
         std::env::var_os("MANIFEST").is_some()
@@ -82,14 +88,21 @@ impl Subject {
         let mut pods = self.pods(name);
         pods.retain(floor::is_ready);
         let voters = |pod: &Value| {
-            let list = http_get(&format!(
-                r#"-m 1 -d {{"linearizable":true}} http://{}:2379/v3/cluster/member/list"#,
-                text(&pod["status"]["podIP"])
-            ));
-            let list: Value = list.map_or(Value::Null, |list| list.parse().unwrap());
+            let list = ask(pod, "cluster/member/list", r#"{"linearizable":true}"#);
             items(&list["members"]).iter().filter(|member| member["isLearner"] != true).count()
         };
         pods.len() == size && pods.iter().all(|pod| voters(pod) == size)
+    }
+
+    pub fn follower(&self, name: &str) -> Value {
+        let follows = |pod: &Value| {
+            if !Self::is_other() {
+                return pod["metadata"]["name"] != self.object(name)["status"]["leader"];
+            }
+            let status = ask(pod, "maintenance/status", "{}");
+            status["leader"] != status["header"]["member_id"]
+        };
+        self.pods(name).into_iter().find(follows).unwrap()
     }
 
     pub fn volume(&self, pod: &Value) -> std::path::PathBuf {
