@@ -1,20 +1,14 @@
 //! etcd's gRPC interface, over one HTTP/2 connection to one member.
 
-use std::{
-    net::SocketAddr,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{net::SocketAddr, time::Duration};
 
-use futures::{FutureExt, Stream, StreamExt, future::BoxFuture};
-use hyper::client::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use futures::{FutureExt, Stream, StreamExt};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     task::JoinSet,
 };
-use tonic::body::Body;
 
+use self::channel::Channel;
 use self::pb::{
     auth_client::AuthClient, cluster_client::ClusterClient, kv_client::KvClient, maintenance_client::MaintenanceClient,
 };
@@ -44,6 +38,7 @@ macro_rules! rpc {
 }
 
 mod admin;
+mod channel;
 
 pub struct Etcd {
     channel: Channel,
@@ -94,11 +89,10 @@ impl Etcd {
     async fn over(io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, route: &Route) -> Result<Self, Fault> {
         let origin =
             route.endpoint.to_string().parse().map_err(|_| FaultKind::Unreachable.because("the address is no URL"))?;
-        let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(io));
-        let (send, driver) = handshake.await.map_err(|error| faults::of_transport(&error))?;
+        let (channel, driver) = Channel::over(io).await.map_err(|error| faults::of_transport(&*error))?;
         let mut connection = JoinSet::new();
-        connection.spawn(driver.map(drop));
-        Ok(Self { channel: Channel { send, token: None }, origin, address: None, connection })
+        connection.spawn(driver);
+        Ok(Self { channel, origin, address: None, connection })
     }
 
     pub(super) async fn closed(&mut self) {
@@ -186,32 +180,5 @@ fn done<T>(reply: Result<T, Fault>, as_good: &[&str]) -> Result<(), Fault> {
     match reply {
         Err(fault) if !as_good.iter().any(|message| faults::says(&fault, message)) => Err(fault),
         _ => Ok(()),
-    }
-}
-
-#[derive(Clone)]
-struct Channel {
-    send: http2::SendRequest<Body>,
-    token: Option<http::HeaderValue>,
-}
-
-impl tower::Service<http::Request<Body>> for Channel {
-    type Response = http::Response<hyper::body::Incoming>;
-    type Error = hyper::Error;
-    type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
-        // Without this, a call to a member that has no leader waits for one. Status must answer regardless.
-        if !request.uri().path().ends_with("/Status") {
-            request.headers_mut().insert("hasleader", http::HeaderValue::from_static("true"));
-        }
-        if let Some(token) = &self.token {
-            request.headers_mut().insert("token", token.clone());
-        }
-        self.send.send_request(request).boxed()
     }
 }
