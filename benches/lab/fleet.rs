@@ -129,16 +129,12 @@ pub fn managed() {
         rest(5.0);
         let reconciles = || sum(&metrics(), "quorate_reconcile_duration_seconds_count", "etcdclusters");
         let (before, cpu) = (reconciles(), cpu_seconds(pid));
-        // Any change to the Nodes has every cluster reconciled.
-        for round in 0..5 {
-            std::fs::write(
-                &file,
-                json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("n{size}-{round}")}})
-                    .to_string(),
-            )
-            .unwrap();
-            server.kubectl(&format!("create --validate=false -f {}", file.display())).unwrap();
-            rest(0.5 + size as f64 / 1000.0);
+        // A lone worker that is not Ready sets the brake, so its coming and going has every cluster reconciled.
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "worker"}});
+        std::fs::write(&file, node.to_string()).unwrap();
+        for verb in ["create --validate=false", "delete"].repeat(2) {
+            server.kubectl(&format!("{verb} -f {}", file.display())).unwrap();
+            rest(0.5 + size as f64 / 300.0);
         }
         let (cpu, memory) = (cpu_seconds(pid) - cpu, memory(pid, "VmRSS").unwrap());
         println!("{size} managed clusters:");

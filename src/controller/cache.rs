@@ -66,6 +66,15 @@ impl Caches {
             self.restores.follow(readable("restores-by-cluster", scope), wake, EtcdRestore::names, |_| ()),
         );
     }
+
+    /// Wakes the clusters that have a Pod on one of these nodes.
+    pub fn wake_on_nodes(&self, moved: &dyn Fn(&str) -> bool, wake: Wake<'_>) {
+        let is_there =
+            |pod: &Arc<Pod>| moved(pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default());
+        for (names, _) in lock(&self.pods.0).iter().flatten().filter(|(_, pods)| pods.values().any(is_there)) {
+            wake(&names.namespace, &names.cluster);
+        }
+    }
 }
 
 pub trait Cached:

@@ -9,14 +9,16 @@ use std::{
 };
 
 use futures::{
-    FutureExt, Stream, StreamExt,
+    FutureExt, StreamExt,
     channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
 };
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Resource, ResourceExt,
     core::DeserializeGuard,
-    runtime::{Controller, WatchStreamExt, controller::Action, reflector, reflector::ObjectRef, watcher::Event},
+    runtime::{
+        Config, Controller, WatchStreamExt, controller::Action, reflector, reflector::ObjectRef, watcher::Event,
+    },
 };
 use serde::Serialize;
 use serde_json::json;
@@ -32,6 +34,9 @@ use crate::{
 
 /// Nothing should depend on this: every change has a trigger. It bounds the harm if one is missed.
 const RESYNC: Duration = Duration::from_mins(5);
+/// Of one kind. Without a limit, a restart queues a whole fleet's requests at once: they hold their memory while they
+/// wait, and then all miss their deadlines. Probes run apart from this.
+const RECONCILES_AT_ONCE: u16 = 64;
 
 pub trait Status: Clone + Default + PartialEq + Serialize + Send + Sync {
     fn stalled(why: Reason, generation: i64, before: &Self) -> Self;
@@ -121,12 +126,7 @@ struct Context<K: Kind> {
     slots: Mutex<HashMap<Ref<K>, Slot<K>>>,
 }
 
-pub async fn run<K: Kind>(
-    scope: Arc<Scope>,
-    waker: Waker<K>,
-    wakes: UnboundedReceiver<Ref<K>>,
-    wake_all: impl Stream<Item = ()> + Send + Sync + 'static,
-) {
+pub async fn run<K: Kind>(scope: Arc<Scope>, waker: Waker<K>, wakes: UnboundedReceiver<Ref<K>>) {
     let (store, writer) = reflector::store();
     let events = scope.watches.watch(K::WATCH, scope.watched::<Guarded<K>>(), "").map(Ok);
     let context = Arc::new(Context { scope, waker, store: store.clone(), slots: Mutex::default() });
@@ -152,8 +152,8 @@ pub async fn run<K: Kind>(
         })
     });
     Controller::for_stream(applied, store)
+        .with_config(Config::default().concurrency(RECONCILES_AT_ONCE))
         .reconcile_on(wakes)
-        .reconcile_all_on(wake_all)
         .run(reconcile, |_, never, _| match *never {}, context)
         .for_each(|_| async {})
         .await;
@@ -320,7 +320,7 @@ mod tests {
             references: Default::default(),
         };
         let (waker, wakes) = Waker::<Bomb>::new();
-        tokio::spawn(run(Arc::new(scope), waker, wakes, futures::stream::pending()));
+        tokio::spawn(run(Arc::new(scope), waker, wakes));
         let statuses = writes.by_ref().filter_map(async |body| serde_json::from_slice::<serde_json::Value>(&body).ok());
         let mut statuses: Vec<_> = statuses.take(2).collect().await;
         statuses.sort_by_key(|write| write["metadata"]["name"].to_string());

@@ -120,11 +120,12 @@ impl Operator {
             (Waker::<EtcdBackup>::new(), Waker::<EtcdRestore>::new());
         tokio::join!(
             scope.caches.follow(&scope, &wake_managed, &wake_either),
-            Box::pin(driver::run(scope.clone(), backups, backup_wakes, futures::stream::pending())),
-            Box::pin(driver::run(scope.clone(), restores, restore_wakes, futures::stream::pending())),
+            Box::pin(driver::run(scope.clone(), backups, backup_wakes)),
+            Box::pin(driver::run(scope.clone(), restores, restore_wakes)),
             scope.references.follow(scope.watches.watch("referenced-secrets", scope.watched(), "")),
-            driver::run(scope.clone(), managed.clone(), managed_wakes, scope.nodes.changes()),
-            driver::run(scope.clone(), external.clone(), external_wakes, futures::stream::pending()),
+            driver::run(scope.clone(), managed.clone(), managed_wakes),
+            scope.nodes.on_change(|moved| scope.caches.wake_on_nodes(moved, &wake_managed)),
+            driver::run(scope.clone(), external.clone(), external_wakes),
         );
     }
 }

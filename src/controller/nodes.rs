@@ -1,13 +1,13 @@
 //! The little that matters about Nodes: where they are, whether they are cordoned, and whether any worker is Ready.
 
-use std::{collections::HashMap, pin::pin, sync::Mutex};
+use std::{collections::HashMap, pin::pin};
 
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::Node;
 use kube::{ResourceExt, runtime::watcher::Event};
 use tokio::sync::watch;
 
-use crate::{plan, platform::lock};
+use crate::plan;
 
 #[derive(Clone, Debug, PartialEq)]
 struct Summary {
@@ -17,37 +17,51 @@ struct Summary {
     ready: bool,
 }
 
-#[derive(Default)]
-pub struct Nodes {
-    known: Mutex<HashMap<String, Summary>>,
-    changed: watch::Sender<()>,
+#[derive(Clone, Default)]
+struct Known {
+    nodes: HashMap<String, Summary>,
+    /// Each new list ends a spell in which the old one could not be believed.
+    lists: u64,
 }
+
+impl Known {
+    /// A control-plane node can be Ready while the network to all the others is down, so it does not count.
+    fn all_workers_down(&self) -> bool {
+        let mut workers = self.nodes.values().filter(|node| node.worker).peekable();
+        workers.peek().is_some() && workers.all(|node| !node.ready)
+    }
+}
+
+#[derive(Default)]
+pub struct Nodes(watch::Sender<Known>);
 
 impl Nodes {
     pub fn place(&self, name: &str) -> plan::Node {
-        let summary = lock(&self.known).get(name).cloned();
+        let summary = self.0.borrow().nodes.get(name).cloned();
         let cordoned = summary.as_ref().is_some_and(|node| node.cordoned);
         plan::Node { name: name.into(), zone: summary.and_then(|node| node.zone), cordoned }
     }
 
-    /// A control-plane node can be Ready while the network to all the others is down, so it does not count.
     pub fn all_workers_down(&self) -> bool {
-        let known = lock(&self.known);
-        let mut workers = known.values().filter(|node| node.worker).peekable();
-        workers.peek().is_some() && workers.all(|node| !node.ready)
+        self.0.borrow().all_workers_down()
     }
 
-    pub fn changes(&self) -> impl Stream<Item = ()> + Send + Sync + use<> {
-        stream::unfold(self.changed.subscribe(), |mut changed| async move {
-            changed.changed().await.ok().map(|()| ((), changed))
-        })
+    /// `changed` is given a test of whether a change matters to the Pods of a node, so that one node's coming and
+    /// going does not have a whole fleet reconciled.
+    pub async fn on_change(&self, changed: impl Fn(&dyn Fn(&str) -> bool)) {
+        let (mut updates, mut before) = (self.0.subscribe(), Known::default());
+        while updates.changed().await.is_ok() {
+            let now = updates.borrow_and_update().clone();
+            let everywhere = before.lists != now.lists || before.all_workers_down() != now.all_workers_down();
+            changed(&|node| everywhere || before.nodes.get(node) != now.nodes.get(node));
+            before = now;
+        }
     }
 
     pub async fn follow(&self, events: impl Stream<Item = Event<Node>>) {
         let (mut events, mut listed) = (pin!(events), HashMap::new());
         while let Some(event) = events.next().await {
-            let mut known = lock(&self.known);
-            let changed = match event {
+            self.0.send_if_modified(|known| match event {
                 Event::Init => {
                     listed.clear();
                     false
@@ -57,15 +71,12 @@ impl Nodes {
                     false
                 }
                 Event::InitDone => {
-                    *known = std::mem::take(&mut listed);
+                    *known = Known { nodes: std::mem::take(&mut listed), lists: known.lists + 1 };
                     true
                 }
-                Event::Apply(node) => known.insert(node.name_any(), summarise(&node)) != Some(summarise(&node)),
-                Event::Delete(node) => known.remove(&node.name_any()).is_some(),
-            };
-            if changed {
-                self.changed.send_replace(());
-            }
+                Event::Apply(node) => known.nodes.insert(node.name_any(), summarise(&node)) != Some(summarise(&node)),
+                Event::Delete(node) => known.nodes.remove(&node.name_any()).is_some(),
+            });
         }
     }
 }
@@ -83,6 +94,9 @@ fn summarise(node: &Node) -> Summary {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+
+    use futures::{FutureExt, stream};
     use serde_json::json;
 
     use super::*;
@@ -108,5 +122,33 @@ mod tests {
         assert!(braked(&[(true, "True"), (false, "Unknown"), (false, "False")]).await);
         assert!(!braked(&[(true, "Unknown"), (false, "Unknown"), (false, "True")]).await);
         assert!(!braked(&[(true, "True")]).await);
+    }
+
+    fn node(name: &str, ready: &str) -> Node {
+        let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
+        serde_json::from_value(json!({"metadata": {"name": name}, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn a_change_matters_only_to_its_node_unless_it_moves_the_brake() {
+        let (nodes, woken) = (Nodes::default(), RefCell::new(String::new()));
+        let mut told = pin!(
+            nodes.on_change(|matters| _ = woken.replace(["a", "b"].map(|n| if matters(n) { n } else { "" }).concat()))
+        );
+        let mut after = |events: Vec<Event<Node>>| {
+            (&mut told).now_or_never();
+            nodes.follow(stream::iter(events)).now_or_never();
+            (&mut told).now_or_never();
+            woken.take()
+        };
+        let list = || {
+            vec![Event::Init, Event::InitApply(node("a", "True")), Event::InitApply(node("b", "True")), Event::InitDone]
+        };
+        assert_eq!(after(list()), "ab");
+        assert_eq!(after(list()), "ab");
+        assert_eq!(after(vec![Event::Apply(node("a", "True"))]), "");
+        assert_eq!(after(vec![Event::Apply(node("a", "False"))]), "a");
+        assert_eq!(after(vec![Event::Apply(node("b", "False"))]), "ab");
+        assert_eq!(after(vec![Event::Apply(node("c", "True"))]), "ab");
     }
 }
