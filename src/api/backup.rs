@@ -3,7 +3,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Location, PodTemplate, TaskStatus};
+use super::{ClusterId, Location, PodTemplate, TaskStatus, names::Names};
 
 /// What to back up, and where to. It cannot be edited.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -15,6 +15,17 @@ pub struct EtcdBackupSpec {
     /// The folder to write under. Default: the cluster's `backup.to`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<Location>,
+}
+
+impl EtcdBackup {
+    pub fn names(&self) -> Names {
+        Names::beside(self, self.spec.cluster.name.clone())
+    }
+
+    /// Its status, if it has worked.
+    pub fn saved(&self) -> Option<&BackupStatus> {
+        self.status.as_ref().filter(|status| status.task.outcome() == Some(true))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -75,6 +75,11 @@ impl EtcdClusterSpec {
         Release { version: self.version, image: self.image.clone() }
     }
 
+    /// No step is taken, and requests wait.
+    pub fn is_resting(&self) -> bool {
+        self.paused || self.hibernate
+    }
+
     /// The checks that the API server cannot make, because the fields are free-form.
     pub fn check(&self) -> Result<(), String> {
         if ![1, 3, 5, 7].contains(&self.replicas) {
@@ -88,7 +93,7 @@ impl EtcdClusterSpec {
 
 impl EtcdCluster {
     pub fn names(&self) -> Names {
-        Names { namespace: self.namespace().unwrap_or_default(), cluster: self.name_any() }
+        Names::beside(self, self.name_any())
     }
 
     pub fn service_name(&self) -> String {

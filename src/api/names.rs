@@ -65,6 +65,11 @@ pub struct Names {
 }
 
 impl Names {
+    /// References stay in their namespace.
+    pub fn beside(object: &impl kube::ResourceExt, cluster: String) -> Self {
+        Self { namespace: object.namespace().unwrap_or_default(), cluster }
+    }
+
     pub fn member(&self, ordinal: Ordinal) -> String {
         format!("{}-{ordinal}", self.cluster)
     }

@@ -2,7 +2,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Source, TaskStatus};
+use super::{ClusterId, Source, TaskStatus, names::Names};
 
 /// Which cluster to replace, and with what. Only `assumeStopped` can be edited.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -36,4 +36,14 @@ pub struct RestoreStatus {
     /// The cluster's new ID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<ClusterId>,
+}
+
+impl EtcdRestore {
+    pub fn names(&self) -> Names {
+        Names::beside(self, self.spec.cluster.clone())
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        self.status.as_ref().is_none_or(|status| status.task.finished_at.is_none())
+    }
 }

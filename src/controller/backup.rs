@@ -14,13 +14,13 @@ use crate::{
     api::{
         BackupSpec, BackupStatus, ClusterKind, ClusterStatus, EtcdBackup, EtcdCluster, ExternalCluster, Location,
         PodTemplate, Protocol, Role,
-        names::{CLIENT_PORT, Names},
+        names::CLIENT_PORT,
         work::{self, Order, Save, Saved, Subject},
     },
     health::{Progress, Reason},
     monitor::Wake,
     plan::Job,
-    platform::objects::Failure,
+    platform::Failure,
     render::{self, job::Worker},
 };
 
@@ -66,10 +66,6 @@ impl Kind for EtcdBackup {
 }
 
 impl EtcdBackup {
-    pub fn names(&self) -> Names {
-        Names { namespace: self.namespace().unwrap_or_default(), cluster: self.spec.cluster.name.clone() }
-    }
-
     fn job_name(&self) -> String {
         render::job::name(&self.name_any(), &self.uid().unwrap_or_default())
     }

@@ -169,5 +169,5 @@ impl<K: Cached> Cache<K> {
 
 fn owner<K: Cached>(object: &K) -> Names {
     let cluster = object.labels().get(names::CLUSTER_LABEL).cloned().unwrap_or_default();
-    Names { namespace: object.namespace().unwrap_or_default(), cluster }
+    Names::beside(object, cluster)
 }

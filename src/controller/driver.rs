@@ -29,7 +29,7 @@ use crate::{
     api::{BackupStatus, ClusterStatus, RestoreStatus},
     health::{Progress, Reason, Report},
     monitor::Wake,
-    platform::{backoff::Backoff, lock, objects::Failure},
+    platform::{Failure, backoff::Backoff, lock},
 };
 
 /// Nothing should depend on this: every change has a trigger. It bounds the harm if one is missed.

@@ -1,40 +1,36 @@
 //! Reconciles an ExternalCluster: aims the monitor at whoever is known, and reports what it finds.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
     Scope,
     driver::{Kind, Outcome},
-    metrics::Gauges,
-    publishing::{self, Publishing},
+    publishing,
     reference::Reference,
+    reporter::{Account, Reporter},
     schedule::Schedule,
 };
 use crate::{
     api::{ClusterKind, ClusterStatus, Discovery, Endpoint, ExternalCluster, Protocol, names::Names},
     client::{Credentials, Route},
     health::{Progress, Reason, Report, discovery::Directory},
-    monitor::{Discoverer, Monitor, Settings, Wake},
-    platform::{backoff::Backoff, lock, objects::Failure},
+    monitor::{Discoverer, Settings, Wake},
+    platform::{Failure, backoff::Backoff},
     render::secrets,
 };
 
 pub struct Memory {
     discoverer: Discoverer,
-    publishing: Publishing,
+    reporter: Reporter,
     wake: Wake,
     secret: Reference<Credentials>,
     anonymous: Arc<Credentials>,
     backoff: Backoff,
-    gauges: Arc<Mutex<Gauges>>,
-    /// Every member has had a first probe since this operator took over.
-    warm: bool,
 }
 
 impl Kind for ExternalCluster {
@@ -47,43 +43,37 @@ impl Kind for ExternalCluster {
     }
 
     fn remember(&self, scope: &Scope, wake: Wake) -> Memory {
-        let monitor = Monitor::new(tracing::Span::current(), wake.clone()).after(self.status.as_ref());
+        let (reporter, monitor) = Reporter::new(self, scope, &wake);
+        let directory = self.status.as_ref().map(Directory::remembered).unwrap_or_default();
         Memory {
-            gauges: scope.metrics.enrol(self, monitor.board().clone()),
-            discoverer: Discoverer {
-                monitor,
-                directory: self.status.as_ref().map(Directory::remembered).unwrap_or_default(),
-            },
-            publishing: Publishing::new(scope, wake.clone(), self.status.as_ref()),
+            discoverer: Discoverer { monitor, directory },
+            reporter,
             wake,
             secret: Reference::default(),
             anonymous: Arc::new(Credentials::none()),
             backoff: Backoff::default(),
-            warm: false,
         }
     }
 
     async fn reconcile(&self, memory: &mut Memory, before: &ClusterStatus, scope: &Scope) -> Outcome<ClusterStatus> {
         let (report, again) = self.observe(memory, scope).await;
         let survey = memory.discoverer.monitor.board().survey().clone();
-        let surveying =
-            self.spec.protocol == Protocol::PD && !survey.done && report.rows.iter().any(|row| row.proof().is_some());
-        memory.warm |= before.members.is_empty() || !(report.is_pending() || surveying);
-        if !memory.warm {
-            return Outcome { status: None, again };
-        }
-        let generation = self.metadata.generation.unwrap_or_default();
-        let mut status = ClusterStatus { stores: survey.stores, ..report.status(generation, before, Timestamp::now()) };
-        let (publish, proven) = ((self, self.spec.publish.as_ref()), publishing::proven(report.rows.iter()));
-        let publishing = memory.publishing.reconcile(publish, proven, (before, &mut status), scope).await;
-        let mut backing_up = None;
-        if let Some(spec) = &self.spec.backup {
-            let names = Names { namespace: self.namespace().unwrap_or_default(), cluster: self.name_any() };
-            let schedule = Schedule { names, kind: ClusterKind::ExternalCluster, spec, scope };
-            backing_up = schedule.reconcile(true, before, &mut status).await;
-        }
-        lock(&memory.gauges).update(&status, again.unwrap_or_default());
-        Outcome { status: Some(status), again: [again, publishing, backing_up].into_iter().flatten().min() }
+        let answers = report.rows.iter().any(|row| row.proof().is_some());
+        let schedule = self.spec.backup.as_ref().map(|spec| {
+            let names = Names::beside(self, self.name_any());
+            Schedule { names, kind: ClusterKind::ExternalCluster, spec, paused: false, scope }
+        });
+        let account = Account {
+            surveying: self.spec.protocol == Protocol::PD && !survey.done && answers,
+            publish: self.spec.publish.as_ref(),
+            proven: publishing::proven(report.rows.iter()),
+            report,
+            schedule,
+            again,
+            backoff: again,
+        };
+        let Outcome { status, again } = memory.reporter.conclude(self, account, before, scope).await;
+        Outcome { status: status.map(|status| ClusterStatus { stores: survey.stores, ..status }), again }
     }
 }
 

@@ -6,7 +6,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::Scope;
-use crate::platform::{backoff::Backoff, objects::Failure};
+use crate::platform::{Failure, backoff::Backoff};
 
 pub struct Finalizer {
     name: &'static str,

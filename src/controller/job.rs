@@ -19,7 +19,7 @@ use crate::{
         work::{Cause, Flaw, GIVE_UP},
     },
     plan::Job,
-    platform::objects::{Address, Failure},
+    platform::{Failure, objects::Address},
 };
 
 /// A Secret or claim that was applied together with the resource is there by then.

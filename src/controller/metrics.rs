@@ -24,12 +24,15 @@ use crate::{
 };
 
 type Labels = Vec<(&'static str, String)>;
+/// Those that a cluster's many series have in common.
+type Shared = Arc<[(&'static str, String)]>;
+type Sample = (Shared, Labels, f64);
 type Histograms = Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>;
 
 pub struct Metrics {
     reconciles: Histograms,
     errors: Family<[(&'static str, &'static str); 2], Counter>,
-    clusters: Mutex<BTreeMap<Labels, Weak<Mutex<Gauges>>>>,
+    clusters: Mutex<BTreeMap<Shared, Weak<Mutex<Gauges>>>>,
     standing: Standing,
     watches: Watches,
 }
@@ -81,30 +84,30 @@ impl Metrics {
             expiries: Vec::new(),
         }));
         let namespace = cluster.namespace().unwrap_or_default();
-        let labels = vec![("kind", K::kind(&()).into_owned()), ("namespace", namespace), ("name", cluster.name_any())];
-        lock(&self.clusters).insert(labels, Arc::downgrade(&gauges));
+        let labels = [("kind", K::kind(&()).into_owned()), ("namespace", namespace), ("name", cluster.name_any())];
+        lock(&self.clusters).insert(labels.into(), Arc::downgrade(&gauges));
         gauges
     }
 }
 
 /// The samples of each metric, gathered so that they can be written together.
 #[derive(Default)]
-struct Samples(BTreeMap<(&'static str, &'static str), Vec<(Labels, f64)>>);
+struct Samples(BTreeMap<(&'static str, &'static str), Vec<Sample>>);
 
 impl Samples {
     fn add(
         &mut self,
         name: &'static str,
         help: &'static str,
-        base: &Labels,
+        base: &Shared,
         more: &[(&'static str, &str)],
         value: f64,
     ) {
-        let labels = base.iter().cloned().chain(more.iter().map(|(label, value)| (*label, value.to_string())));
-        self.0.entry((name, help)).or_default().push((labels.collect(), value));
+        let more = more.iter().map(|(label, value)| (*label, value.to_string()));
+        self.0.entry((name, help)).or_default().push((base.clone(), more.collect(), value));
     }
 
-    fn cluster(&mut self, labels: &Labels, gauges: &Gauges) {
+    fn cluster(&mut self, labels: &Shared, gauges: &Gauges) {
         let status = &gauges.status;
         let members = status.tally.map(|tally| ("cluster_members", "Members, by their latest probe", tally));
         let targets = status
@@ -149,7 +152,7 @@ impl Samples {
         }
     }
 
-    fn member(&mut self, labels: &Labels, name: &str, state: MemberState, vitals: Option<&Vitals>, quota: Option<u64>) {
+    fn member(&mut self, labels: &Shared, name: &str, state: MemberState, vitals: Option<&Vitals>, quota: Option<u64>) {
         let member = [("member", name)];
         self.add(
             "member_state",
@@ -186,12 +189,12 @@ impl Collector for Metrics {
         samples.add(
             "leader",
             "1 on the replica that holds the lease",
-            &Labels::new(),
+            &Shared::default(),
             &[],
             self.standing.leads().into(),
         );
         for ((namespace, watch), state) in self.watches.states() {
-            let labels = vec![("watch", watch.to_owned()), ("namespace", namespace)];
+            let labels = [("watch", watch.to_owned()), ("namespace", namespace)].into();
             samples.add(
                 "watch_fresh",
                 "1 while a watch is in step with the API server",
@@ -211,8 +214,8 @@ impl Collector for Metrics {
             .retain(|labels, gauges| gauges.upgrade().map(|gauges| samples.cluster(labels, &lock(&gauges))).is_some());
         for ((name, help), samples) in samples.0 {
             let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (labels, value) in samples {
-                metric.encode_family(&labels)?.encode_gauge(&value)?;
+            for (base, more, value) in samples {
+                metric.encode_family(&(&*base, more))?.encode_gauge(&value)?;
             }
         }
         Ok(())

@@ -13,6 +13,7 @@ mod nodes;
 pub mod pod_status;
 mod publishing;
 mod reference;
+mod reporter;
 mod restore;
 mod schedule;
 
@@ -27,10 +28,7 @@ use self::{driver::Waker, metrics::Metrics, nodes::Nodes, reference::References}
 use crate::{
     api::{EtcdBackup, EtcdCluster, EtcdRestore, ExternalCluster, names::Names},
     health::Reason,
-    platform::{
-        objects::{Failure, Objects},
-        watch::Watches,
-    },
+    platform::{Failure, objects::Objects, watch::Watches},
     render::Site,
 };
 

@@ -18,7 +18,7 @@ use super::Scope;
 use crate::{
     health::Reason,
     monitor::Wake,
-    platform::{lock, objects::Failure},
+    platform::{Failure, lock},
 };
 
 type Key = (String, String);

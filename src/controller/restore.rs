@@ -14,12 +14,12 @@ use super::{
 use crate::{
     api::{
         EtcdCluster, EtcdRestore, RestoreStatus,
-        names::{Names, SERVING_LABEL, TOKEN_LABEL},
+        names::{SERVING_LABEL, TOKEN_LABEL},
     },
     health::{Progress, Reason},
     monitor::Wake,
     plan::Record,
-    platform::objects::Failure,
+    platform::Failure,
 };
 
 impl Kind for EtcdRestore {
@@ -52,14 +52,6 @@ impl Kind for EtcdRestore {
 }
 
 impl EtcdRestore {
-    pub fn names(&self) -> Names {
-        Names { namespace: self.namespace().unwrap_or_default(), cluster: self.spec.cluster.clone() }
-    }
-
-    pub fn is_unfinished(&self) -> bool {
-        self.status.as_ref().is_none_or(|status| status.task.finished_at.is_none())
-    }
-
     /// Also says whether it is over.
     async fn follow(&self, status: &mut RestoreStatus, scope: &Scope) -> Result<(Progress, bool), Failure> {
         let (names, replaces) = (self.names(), Some(self.spec.replaces));
@@ -98,7 +90,7 @@ impl EtcdRestore {
                 );
                 (Progress::Stalled(Reason::new("WrongClusterId", message)), false)
             }
-            _ if cluster.spec.paused || cluster.spec.hibernate => (relay(&cluster), false),
+            _ if cluster.spec.is_resting() => (relay(&cluster), false),
             _ => (Progress::Settled, false),
         })
     }
@@ -114,7 +106,7 @@ fn serves(cluster: &EtcdCluster, snapshot: &Snapshot, record: &Record) -> bool {
 
 /// What the cluster says that it is waiting for.
 fn relay(cluster: &EtcdCluster) -> Progress {
-    if cluster.spec.paused || cluster.spec.hibernate {
+    if cluster.spec.is_resting() {
         return Progress::Stalled(Reason::new("Paused", "Unset the cluster's spec.paused and spec.hibernate."));
     }
     let holds = |type_| cluster.status.as_ref()?.condition(type_).filter(|condition| condition.status == "True");

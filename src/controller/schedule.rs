@@ -14,7 +14,7 @@ use crate::{
     },
     health::{Progress, Reason},
     plan::schedule::Timetable,
-    platform::{drift::worst, objects::Failure},
+    platform::{Failure, worst},
     render,
 };
 
@@ -28,6 +28,7 @@ pub struct Schedule<'a> {
     pub names: Names,
     pub kind: ClusterKind,
     pub spec: &'a BackupSpec,
+    pub paused: bool,
     pub scope: &'a Scope,
 }
 
@@ -68,8 +69,8 @@ pub fn expired(scope: &Scope, newest: &EtcdBackup, spec: &BackupSpec, id: Option
     let Some(timetable) = Timetable::new(spec).ok().filter(|_| is_scheduled(newest)) else { return Vec::new() };
     let siblings = backups(scope, &newest.names(), newest.spec.cluster.kind).unwrap_or_default();
     let good = siblings.iter().filter(|backup| {
-        let ours = backup.status.as_ref().is_some_and(|status| status.cluster_id == id);
-        is_scheduled(backup) && outcome(backup) == Some(true) && ours && backup.spec.to == newest.spec.to
+        let ours = backup.saved().is_some_and(|status| status.cluster_id == id);
+        is_scheduled(backup) && ours && backup.spec.to == newest.spec.to
     });
     let good = good.map(|backup| (made(backup), Some(backup))).chain([(made(newest), None)]).collect();
     let restores = scope.caches.restores.of(&newest.names()).unwrap_or_default();
@@ -125,12 +126,7 @@ impl Schedule<'_> {
     }
 
     /// Returns when to look again.
-    pub async fn reconcile(
-        &self,
-        active: bool,
-        before: &ClusterStatus,
-        status: &mut ClusterStatus,
-    ) -> Option<Duration> {
+    pub async fn reconcile(&self, before: &ClusterStatus, status: &mut ClusterStatus) -> Option<Duration> {
         let (now, mut state) = (Timestamp::now(), before.backup.clone().unwrap_or_default());
         let Some(backups) = backups(self.scope, &self.names, self.kind) else {
             status.backup.clone_from(&before.backup);
@@ -138,7 +134,7 @@ impl Schedule<'_> {
             return Some(RETRY / 10);
         };
         let finished = |backup: &Arc<EtcdBackup>| backup.status.as_ref()?.task.finished_at.clone();
-        let good = backups.iter().filter(|backup| outcome(backup) == Some(true)).max_by_key(|backup| finished(backup));
+        let good = backups.iter().filter(|backup| backup.saved().is_some()).max_by_key(|backup| finished(backup));
         if let Some(good) = good.filter(|good| finished(good) > state.last_good_at) {
             (state.last_good, state.last_good_at) = (Some(good.name_any()), finished(good));
         }
@@ -150,7 +146,7 @@ impl Schedule<'_> {
             Err(why) => (Reason::new("InvalidSchedule", format!("{why}.")), None),
             Ok((timetable, next)) => {
                 let due = timetable.latest(now.as_second());
-                let id = status.cluster_id.filter(|_| active && status.is_available());
+                let id = status.cluster_id.filter(|_| !self.paused && status.is_available());
                 match self.run(due.zip(id), &backups, &mut state).await {
                     Err(failure) => (failure.reason(), Some(RETRY)),
                     Ok(()) => {
@@ -196,7 +192,7 @@ fn verdict(backups: &[Arc<EtcdBackup>], state: &ScheduleStatus, missed: Option<i
         format!("The last good backup is {name}, of {}.", at.0.strftime("%Y-%m-%d %H:%M:%S UTC"))
     });
     let latest =
-        backups.iter().rfind(|backup| outcome(backup) == Some(true) || (has_failed(backup) && is_scheduled(backup)));
+        backups.iter().rfind(|backup| backup.saved().is_some() || (has_failed(backup) && is_scheduled(backup)));
     match (latest.filter(|backup| has_failed(backup)), good) {
         (Some(failed), _) => Reason::new("BackupFailed", format!("{} {last}", trouble(failed))),
         (None, None) => Reason::new("NoBackup", last),

@@ -100,14 +100,15 @@ pub(super) fn disagreement(seen: &Observed, record: &Record) -> Option<Decision>
 pub(super) fn start_over(view: &View) -> Option<Decision> {
     let founding = view.record.founding.as_ref()?;
     let outdated = view.wanted.replicas < founding.founders.len() || view.wanted.storage != founding.storage;
-    let outdated = outdated || (founding.founders.is_empty() && !bootstraps(view.seen));
+    let outdated = outdated || (view.record.is_seeding() && !bootstraps(view.seen));
     let unborn = view.record.cluster_id.is_none() && !view.seated.iter().any(|member| member.seat.fused);
     (outdated && unborn).then(|| found(view.seen, view.record.clone()))
 }
 
 /// Lets clients in. Two wiped founders that could still say `new` would found an empty cluster with the same ID.
 pub(super) fn open(view: &View) -> Option<Decision> {
-    let reason = if view.record.founding.as_ref()?.founders.is_empty() { "Restoring" } else { "Founding" };
+    view.record.founding.as_ref()?;
+    let reason = if view.record.is_seeding() { "Restoring" } else { "Founding" };
     let armed: Vec<_> = view.voters().filter(|member| !is_disarmed(member) && Guard::OpenWhenFused.on()).collect();
     if !armed.is_empty() || view.seen.quorum.is_none() {
         let names: Vec<_> = armed.iter().map(|member| view.name(member.ordinal)).collect();

@@ -2,6 +2,7 @@
 //! Outside tests every guard is on, and there is no switch.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(strum::VariantArray))]
 pub enum Guard {
     /// Caches and old probes may suggest a change; only a fresh look decides it.
     FreshLook,
@@ -47,31 +48,6 @@ thread_local! {
 }
 
 impl Guard {
-    #[cfg(test)]
-    pub const ALL: &[Self] = {
-        use Guard::*;
-        &[
-            FreshLook,
-            Fence,
-            FoundOnce,
-            Fuse,
-            OpenWhenFused,
-            QuorumAfter,
-            DrainFirst,
-            AwaitCall,
-            KubernetesAgrees,
-            Brake,
-            BlindTimers,
-            OneRepair,
-            KeepVolume,
-            OneRestart,
-            BlameSpec,
-            VerifyFirst,
-            StopFirst,
-            Consent,
-        ]
-    };
-
     #[cfg(not(test))]
     pub const fn on(self) -> bool {
         true

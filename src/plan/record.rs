@@ -178,6 +178,11 @@ impl Record {
         self.founding.is_none()
     }
 
+    /// It is being founded from restored data, and not by empty founders.
+    pub fn is_seeding(&self) -> bool {
+        self.founding.as_ref().is_some_and(|founding| founding.founders.is_empty())
+    }
+
     /// How many members a drain must leave. It never falls below the intended size's quorum, or the budget would
     /// refill as members go. While we take a member out, a drain may take none. A lone member has no budget.
     pub fn min_available(&self, replicas: usize) -> Option<usize> {

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use crate::{
     api::names::OWN_ANNOTATIONS,
-    platform::objects::{Address, Failure, Objects},
+    platform::{
+        Failure,
+        objects::{Address, Objects},
+    },
 };
 
 /// Maps in which a key that we did not put there is drift too.
@@ -60,17 +63,6 @@ fn holds(wanted: &Value, live: &Value) -> bool {
         (Value::Array(wanted), Value::Null) => wanted.is_empty(),
         _ => wanted == live,
     }
-}
-
-/// The outcome of changes made side by side: the failure that most needs telling.
-pub fn worst(outcomes: impl IntoIterator<Item = Result<(), Failure>>) -> Result<(), Failure> {
-    let rank = |failure: &Failure| match failure {
-        Failure::Lasting(_) => 0,
-        Failure::Passing(_) => 1,
-        Failure::NotYet(_) => 2,
-        Failure::Stale => 3,
-    };
-    outcomes.into_iter().filter_map(Result::err).min_by_key(rank).map_or(Ok(()), Err)
 }
 
 #[cfg(test)]

@@ -3,12 +3,15 @@
 pub mod api;
 pub mod backoff;
 pub mod drift;
+mod failure;
 pub mod lease;
 pub mod objects;
 pub mod server;
 pub mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use failure::{Failure, worst};
 
 /// A panic is contained to its resource, so it must not poison what all resources share.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

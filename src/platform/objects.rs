@@ -9,48 +9,8 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::api;
-use crate::{
-    api::names,
-    health::{Progress, Reason},
-};
-
-/// Why a change was not made.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Failure {
-    /// The world has moved on since we looked, so the mend is to look again.
-    Stale,
-    /// It is expected to pass within seconds, and is no error.
-    NotYet(Reason),
-    Passing(Reason),
-    /// It will last until a person mends it.
-    Lasting(Reason),
-}
-
-impl Failure {
-    pub fn reason(&self) -> Reason {
-        match self {
-            Self::Stale => Reason::new("Conflict", "Something else keeps changing the objects; retrying."),
-            Self::NotYet(why) | Self::Passing(why) | Self::Lasting(why) => why.clone(),
-        }
-    }
-
-    pub fn progress(&self) -> Progress {
-        if let Self::Lasting(why) = self {
-            Progress::Stalled(why.clone())
-        } else {
-            Progress::Progressing(self.reason())
-        }
-    }
-
-    pub fn of(doing: &str, error: &kube::Error) -> Self {
-        let reason = |reason| Reason::new(reason, format!("{doing}: {}", api::cause(error)));
-        match error {
-            kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) => Self::Lasting(reason("Refused")),
-            _ => Self::Passing(reason("ApiError")),
-        }
-    }
-}
+use super::Failure;
+use crate::{api::names, health::Reason};
 
 /// Where an object is.
 pub struct Address {

@@ -13,12 +13,7 @@ use crate::{
     api::{Place, PlaceKind, TargetState},
     health::Reason,
     monitor::Wake,
-    platform::{
-        backoff::Backoff,
-        drift::Change,
-        lock,
-        objects::{Failure, Objects},
-    },
+    platform::{Failure, backoff::Backoff, drift::Change, lock, objects::Objects},
     render::published::{DNS_ENDPOINT, SERVICE, SLICE},
 };
 

@@ -9,7 +9,7 @@ use crate::{
     api::{MemberId, names::Ordinal},
     health::Reason,
     plan::{Call, Chore, Gate, Process, guard::Guard},
-    platform::objects::Failure,
+    platform::Failure,
     render::Boot,
 };
 

@@ -6,6 +6,8 @@ use std::{
     thread,
 };
 
+use strum::VariantArray;
+
 use super::{Sim, faults::Fault, model::State};
 use crate::plan::guard::{Guard, OFF};
 
@@ -108,7 +110,7 @@ fn are_safe_and_settle() {
 fn fail_without_any_one_guard() {
     let next = AtomicUsize::new(0);
     let needless = || {
-        let guards = std::iter::from_fn(|| Guard::ALL.get(next.fetch_add(1, Relaxed)));
+        let guards = std::iter::from_fn(|| Guard::VARIANTS.get(next.fetch_add(1, Relaxed)));
         let needless = guards.filter(|guard| {
             let failure = first_failure(0..histories(), Some(**guard));
             println!("without {guard:?}: {failure:?}");

@@ -30,7 +30,7 @@ use crate::{
     controller::etcd::pass::{Passed, Passes},
     health::Progress,
     plan::Wanted,
-    platform::objects::Failure,
+    platform::Failure,
 };
 
 const TICK: u64 = 500;

@@ -22,7 +22,7 @@ use crate::{
     controller::etcd::pass::{Sight, World},
     health::Reason,
     plan::{Act, Call, Chore, Observed, Record, guard::Guard},
-    platform::objects::Failure,
+    platform::Failure,
 };
 
 /// Who stands at this place is not ours.

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     api::{ClusterId, names::Ordinal, work::Cause},
     plan::{Job, Request, Restore},
-    platform::objects::Failure,
+    platform::Failure,
 };
 
 #[derive(Clone, Debug, PartialEq)]

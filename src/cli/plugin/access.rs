@@ -54,7 +54,7 @@ impl Cluster {
         status: Option<&ClusterStatus>,
         secret: Option<String>,
     ) -> Self {
-        let names = Names { namespace: object.namespace().unwrap_or_default(), cluster: object.name_any() };
+        let names = Names::beside(object, object.name_any());
         Self { kind, names, status: status.cloned().unwrap_or_default(), generation: object.meta().generation, secret }
     }
 }

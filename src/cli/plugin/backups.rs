@@ -65,7 +65,7 @@ pub async fn list(access: &Access, cluster: Option<&str>) -> Done {
             or_none(status.revision),
             or_none(status.size.map(|bytes| screen::size(bytes.unsigned_abs()))),
             or_none(backup.creation_timestamp().map(|made| when(made.0))),
-            or_none(status.location.as_ref().filter(|_| status.task.outcome() == Some(true))),
+            or_none(backup.saved().and_then(|status| status.location.as_ref())),
         ]
     };
     let mut rows = vec![row(["NAMESPACE", "NAME", "CLUSTER", "STATE", "REVISION", "SIZE", "TAKEN", "LOCATION"])];
@@ -77,7 +77,7 @@ pub async fn list(access: &Access, cluster: Option<&str>) -> Done {
 /// Through a Pod like the one that wrote it, so that this machine needs no way to the store and no credentials.
 pub async fn download(access: &Access, name: &str, file: Option<PathBuf>) -> Done {
     let backup: EtcdBackup = access.get(name).await?;
-    let status = backup.status.clone().filter(|status| status.task.outcome() == Some(true)).unwrap_or_default();
+    let status = backup.saved().cloned().unwrap_or_default();
     let (Some(source), Some(image)) = (&status.file, &status.image) else {
         return Err(format!("EtcdBackup {} is not Ready", backup.name_any()).into());
     };

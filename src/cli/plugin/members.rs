@@ -49,7 +49,7 @@ pub async fn replace(access: &Access, names: &[String], wait: &Wait) -> Done {
 
 /// Follows the cluster until these Pods are gone and it is Ready. An annotation changes no generation to wait for.
 async fn outlast(access: &Access, cluster: &EtcdCluster, old: &[Pod], wait: &Wait, done: &str) -> Done {
-    if wait.no_wait || cluster.spec.paused || cluster.spec.hibernate {
+    if wait.no_wait || cluster.spec.is_resting() {
         return access.print(cluster, "It is asked for, and is done unless the cluster is paused or hibernating.");
     }
     let cluster = follow(async || {

@@ -14,10 +14,10 @@ use super::{
     access::{Access, Cluster, Turn, follow, readiness},
     screen::{or_none, row, table, when},
 };
-use crate::api::{
-    ClusterKind, EtcdBackup, EtcdRestore, EtcdRestoreSpec, Location, MemberStatus, Role, Source, Survivor,
+use crate::{
+    api::{ClusterKind, EtcdBackup, EtcdRestore, EtcdRestoreSpec, Location, MemberStatus, Role, Source, Survivor},
+    health::Standing,
 };
-use crate::health::Standing;
 
 const SURVIVOR: &str = "survivor";
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -95,8 +95,8 @@ pub async fn recover(access: &Access, name: &str, from: Option<String>, consent:
         rows.push(row([what, &member.name, &or_none(standing.map(|standing| standing.revision)), note]));
     }
     let backups = backups?;
-    let good = backups.iter().rev().filter_map(|backup| Some((backup.name_any(), backup.status.as_ref()?)));
-    let good: Vec<_> = good.filter(|(_, status)| status.task.outcome() == Some(true)).take(BACKUPS_SHOWN).collect();
+    let good = backups.iter().rev().filter_map(|backup| Some((backup.name_any(), backup.saved()?)));
+    let good: Vec<_> = good.take(BACKUPS_SHOWN).collect();
     for (name, status) in &good {
         rows.push(row([
             "backup",

@@ -112,10 +112,7 @@ async fn summarise(access: &Access, cluster: Cluster, leases: Option<&[Lease]>, 
     let healthy = voters().filter(|member| member.status.state == MemberState::Healthy).count();
     let expiry = |file| pki::expiry(secrets::key(secret.as_ref()?, file)?).map(Time);
     let own = backups.iter().filter(|backup| backup.names() == *names && backup.spec.cluster.kind == cluster.kind);
-    let good = own.filter_map(|backup| {
-        let task = &backup.status.as_ref().filter(|status| status.task.outcome() == Some(true))?.task;
-        Some((backup.name_any(), task.finished_at.clone()?))
-    });
+    let good = own.filter_map(|backup| Some((backup.name_any(), backup.saved()?.task.finished_at.clone()?)));
     let warning = match leases {
         Some(leases) if !leases.iter().any(|lease| holds(lease, &names.namespace) == Some(true)) => Some(
             "No operator holds the lease for this namespace. Nothing is repaired, and the verdicts here may be old.",

@@ -22,8 +22,7 @@ use crate::{
     controller::{driver::Kind, job},
     health::{Fault, FaultKind, Reason},
     plan::{Act, Call, Chore, Observed, Record},
-    platform::drift::{Change, worst},
-    platform::objects::{Address, Failure},
+    platform::{Failure, drift::Change, objects::Address, worst},
     render::{self, secrets},
 };
 

@@ -15,7 +15,7 @@ use crate::{
         keys::{self, Confirmed, Keys, Phase, Policy},
     },
     plan::Auth,
-    platform::{drift::Change, objects::Failure},
+    platform::{Failure, drift::Change},
     render::secrets::{self, Authorities},
 };
 

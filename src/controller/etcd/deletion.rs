@@ -7,8 +7,7 @@ use super::snapshot::Snapshot;
 use crate::{
     api::{EtcdCluster, WhenDeleted},
     controller::{Scope, finalizer::Finalizer},
-    platform::drift::worst,
-    platform::objects::Failure,
+    platform::{Failure, worst},
 };
 
 pub const FINALIZER: &str = "quorate.dev/delete-data";

@@ -16,7 +16,7 @@ use crate::{
     controller::cache::ByName,
     health::Reason,
     plan::{Auth, Record},
-    platform::{drift::Change, objects::Failure},
+    platform::{Failure, drift::Change},
     render::Renderer,
 };
 

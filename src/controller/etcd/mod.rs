@@ -9,20 +9,18 @@ mod fixtures;
 mod observe;
 pub mod pass;
 mod pods;
+mod reach;
 mod report;
 mod restoring;
 mod snapshot;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use k8s_openapi::{
-    api::core::v1::{Event, Secret},
-    jiff::Timestamp,
-};
+use k8s_openapi::api::core::v1::{Event, Secret};
 
 pub(super) use self::snapshot::Snapshot;
 use self::{
@@ -35,9 +33,9 @@ use super::{
     Scope,
     driver::{Kind, Outcome},
     finalizer::Finalizer,
-    metrics::Gauges,
-    publishing::{self, Publishing},
+    publishing,
     reference::Reference,
+    reporter::{Account, Reporter},
     schedule::Schedule,
 };
 use crate::{
@@ -47,7 +45,7 @@ use crate::{
     monitor::{Monitor, Wake},
     pki::Pair,
     plan::Record,
-    platform::{backoff::Backoff, lock, objects::Failure},
+    platform::{Failure, backoff::Backoff, lock},
     render,
 };
 
@@ -60,10 +58,7 @@ pub struct Memory {
     /// The spec's generation and the versions of the Secrets that it names, as of the last pass.
     inputs: (Option<i64>, [Option<String>; 2]),
     finalizer: Finalizer,
-    publishing: Publishing,
-    gauges: Arc<Mutex<Gauges>>,
-    /// Every member has had a first probe since this operator took over.
-    warm: bool,
+    reporter: Reporter,
 }
 
 /// What looking needs to keep between passes.
@@ -103,9 +98,8 @@ impl Kind for EtcdCluster {
     }
 
     fn remember(&self, scope: &Scope, wake: Wake) -> Memory {
-        let monitor = Monitor::new(tracing::Span::current(), wake.clone()).after(self.status.as_ref());
+        let (reporter, monitor) = Reporter::new(self, scope, &wake);
         Memory {
-            gauges: scope.metrics.enrol(self, monitor.board().clone()),
             senses: Senses {
                 monitor,
                 credentials: None,
@@ -114,23 +108,23 @@ impl Kind for EtcdCluster {
                 explanations: BTreeMap::new(),
             },
             passes: Passes::default(),
-            publishing: Publishing::new(scope, wake.clone(), self.status.as_ref()),
+            reporter,
             wake,
             own_ca: Reference::default(),
             password: Reference::default(),
             inputs: Default::default(),
             finalizer: Finalizer::new(deletion::FINALIZER),
-            warm: false,
         }
     }
 
     async fn reconcile(&self, memory: &mut Memory, before: &ClusterStatus, scope: &Scope) -> Outcome<ClusterStatus> {
         let finalizing = deletion::settle(self, &mut memory.finalizer, scope).await;
         // A hibernating cluster's addresses will soon be other Pods'.
-        let publish = (self, self.spec.publish.as_ref().filter(|_| !self.spec.hibernate || self.spec.paused));
+        let publish = self.spec.publish.as_ref().filter(|_| !self.spec.hibernate || self.spec.paused);
         if self.metadata.deletion_timestamp.is_some() {
             memory.senses.monitor.stand_down();
-            let leaving = memory.publishing.reconcile(publish, Vec::new(), (before, &mut before.clone()), scope).await;
+            let publishing = &mut memory.reporter.publishing;
+            let leaving = publishing.reconcile((self, publish), Vec::new(), (before, &mut before.clone()), scope).await;
             return Outcome { status: None, again: finalizing.into_iter().chain(leaving).min() };
         }
         let (report, routed, again, backoff) = match self.pass(memory, before, scope).await {
@@ -141,27 +135,17 @@ impl Kind for EtcdCluster {
             // The caches are behind, and will wake us when they are not. This is in case they hold nothing of ours.
             Err(_) => return Outcome { status: None, again: Some(Duration::from_millis(500)) },
         };
-        memory.warm |= before.members.is_empty() || !report.is_pending();
-        if !memory.warm {
-            return Outcome { status: None, again };
-        }
-        let mut status = report.status(self.metadata.generation.unwrap_or_default(), before, Timestamp::now());
         let proven = publishing::proven(report.rows.iter().filter(|row| routed.contains(&row.name)));
-        let publishing = memory.publishing.reconcile(publish, proven, (before, &mut status), scope).await;
-        let mut backing_up = None;
-        if let Some(schedule) = self.schedule(scope) {
-            backing_up = schedule.reconcile(!self.spec.paused, before, &mut status).await;
-        }
-        let mut gauges = lock(&memory.gauges);
-        gauges.update(&status, backoff.unwrap_or_default());
-        gauges.quota = Some(render::quota(&self.spec, self.spec.storage.size.bytes()));
-        Outcome { status: Some(status), again: [again, finalizing, publishing, backing_up].into_iter().flatten().min() }
+        let (schedule, again) = (self.schedule(scope), again.into_iter().chain(finalizing).min());
+        let account = Account { report, surveying: false, publish, proven, schedule, again, backoff };
+        memory.reporter.conclude(self, account, before, scope).await
     }
 }
 
 impl EtcdCluster {
     fn schedule<'a>(&'a self, scope: &'a Scope) -> Option<Schedule<'a>> {
-        Some(Schedule { names: self.names(), kind: ClusterKind::EtcdCluster, spec: self.spec.backup.as_ref()?, scope })
+        let (spec, paused) = (self.spec.backup.as_ref()?, self.spec.paused);
+        Some(Schedule { names: self.names(), kind: ClusterKind::EtcdCluster, spec, paused, scope })
     }
 
     async fn pass(&self, memory: &mut Memory, before: &ClusterStatus, scope: &Scope) -> Result<Passed, Failure> {
@@ -202,7 +186,9 @@ impl EtcdCluster {
         let confirming = live.confirm_certificates().await;
         let auditing = live.memory.errands.audit(&passed.seen, &live.memory.monitor);
         passed.again = [passed.again, pending, live.fixtures.again, confirming, auditing].into_iter().flatten().min();
-        lock(&memory.gauges).expiries = live.fixtures.expiries;
+        let mut gauges = lock(&memory.reporter.gauges);
+        gauges.expiries = live.fixtures.expiries;
+        gauges.quota = Some(render::quota(&self.spec, self.spec.storage.size.bytes()));
         Ok(passed)
     }
 }

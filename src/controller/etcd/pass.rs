@@ -10,8 +10,7 @@ use crate::{
     api::names::Ordinal,
     health::{Progress, Reason},
     plan::{self, Act, Chore, Decision, Observed, Record, Step, Timers, guard::Guard},
-    platform::drift::worst,
-    platform::{backoff::Backoff, objects::Failure},
+    platform::{Failure, backoff::Backoff, worst},
 };
 
 /// Founding takes about ten. Past this the pass yields, so that the status gets written.

@@ -60,9 +60,8 @@ pub fn report(seen: &Observed, progress: Progress) -> Report {
 /// From when the old members are stopped until the new one has opened.
 fn restoring(seen: &Observed) -> Option<Reason> {
     let record = seen.record.as_ref()?;
-    let starting = record.founding.as_ref().is_some_and(|founding| founding.founders.is_empty());
     let stopped = seen.quorum.is_none() && record.restore.as_ref().is_some_and(Restore::stops_members);
-    (starting || stopped)
+    (record.is_seeding() || stopped)
         .then(|| Reason::new("Restoring", "No client is let in until the restored member has started."))
 }
 

@@ -17,7 +17,7 @@ use crate::{
     controller::job,
     health::FaultKind,
     plan::{Observed, Record, Request},
-    platform::objects::Failure,
+    platform::Failure,
     render::{self, Renderer, job::Origin},
 };
 
@@ -29,7 +29,9 @@ impl Live<'_> {
         let record = self.record.as_ref();
         let in_flight = record.and_then(|record| record.restore.as_ref());
         let mut restores: Vec<_> = self.snapshot.restores.values().collect();
-        restores.retain(|restore| restore.is_unfinished());
+        // One that names another cluster's ID may stay for ever, and must not cost a request at each look.
+        let is_named = |id| record.is_some_and(|record| [record.cluster_id, record.replaced].contains(&Some(id)));
+        restores.retain(|restore| restore.is_unfinished() && is_named(restore.spec.replaces));
         restores.sort_by_key(|restore| restore.creation_timestamp());
         let asked = restores.iter().map(|restore| {
             let spec = &restore.spec;
@@ -37,9 +39,7 @@ impl Live<'_> {
         });
         // Any edit that might mend a failed bootstrap makes it a new request.
         let spec = &self.cluster.spec;
-        let awaits_data = |record: &Record| {
-            record.replaced.is_none() && record.founding.as_ref().is_some_and(|founding| founding.founders.is_empty())
-        };
+        let awaits_data = |record: &Record| record.replaced.is_none() && record.is_seeding();
         let bootstrap = spec.bootstrap.iter().filter(|_| record.is_none_or(awaits_data));
         let bootstrap = bootstrap.map(|bootstrap| {
             let inputs = json!([
@@ -85,10 +85,10 @@ impl Live<'_> {
         let backup = self.scope.api::<EtcdBackup>(&self.cluster.names().namespace).get_opt(name).await;
         let backup = backup.map_err(|error| Failure::of(&format!("Reading EtcdBackup {name}"), &error))?;
         let unusable = |why| Err(Cause::BackupUnusable.because(format!("EtcdBackup {name} {why}")));
-        Ok(match backup.map(|backup| backup.status.unwrap_or_default()) {
+        Ok(match backup.as_ref().map(EtcdBackup::saved) {
             None => unusable("is not found in this namespace"),
-            Some(status) if status.task.outcome() == Some(true) => Ok(status.file),
-            Some(_) => unusable("is not Ready"),
+            Some(None) => unusable("is not Ready"),
+            Some(Some(status)) => Ok(status.file.clone()),
         })
     }
 

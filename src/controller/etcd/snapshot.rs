@@ -22,7 +22,7 @@ use crate::{
     },
     health::Reason,
     plan::Record,
-    platform::objects::Failure,
+    platform::Failure,
 };
 
 pub const STATE_KEY: &str = "state.json";
