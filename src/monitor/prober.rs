@@ -23,6 +23,8 @@ const EAGER_FOR: Duration = Duration::from_secs(15);
 const REDIAL_GAP: Duration = Duration::from_millis(250);
 /// A member that serves at all answers long before this.
 const METRICS_PORT_AFTER: Duration = Duration::from_secs(1);
+/// A founder is fused as soon as it is known to run.
+const FOUNDERS_METRICS_PORT_AFTER: Duration = Duration::from_millis(50);
 
 /// A connection can outlast the server's certificate, or its willingness to take new ones.
 const LINK_LIFE: Duration = Duration::from_mins(5);
@@ -39,10 +41,13 @@ pub(super) async fn run(cell: Arc<Cell>, board: Arc<Board>) {
     let mut link: Option<Link> = None;
     let mut last_good = Instant::now();
     loop {
-        let (target, settings, patience) = {
+        let (target, settings, patience, leaderless) = {
             let state = cell.lock();
-            (state.target.clone(), state.settings.clone(), state.vitals.patience())
+            let leaderless = state.vitals.failed_with(FaultKind::NoLeader);
+            (state.target.clone(), state.settings.clone(), state.vitals.patience(), leaderless)
         };
+        let unheard_founder = target.expect.member.is_none() && !leaderless;
+        let slow = if unheard_founder { FOUNDERS_METRICS_PORT_AFTER } else { METRICS_PORT_AFTER };
         link.take_if(|link| !Arc::ptr_eq(&link.credentials, &settings.credentials) || link.until < Instant::now());
         let began = Instant::now();
         let overdue = async {
@@ -53,7 +58,7 @@ pub(super) async fn run(cell: Arc<Cell>, board: Arc<Board>) {
         };
         let outcome = tokio::select! {
             biased;
-            outcome = examine(&mut link, &target, &settings) => outcome,
+            outcome = examine(&mut link, &target, &settings, slow) => outcome,
             never = overdue => never,
         };
         let healthy = record(&cell, &board, outcome, began);
@@ -78,12 +83,17 @@ pub(super) async fn run(cell: Arc<Cell>, board: Arc<Board>) {
     }
 }
 
-/// One probe, with the metrics port as a second opinion on a member that is slow to answer.
-async fn examine(link: &mut Option<Link>, target: &Target, settings: &Settings) -> Result<Reading, Fault> {
+/// One probe, with the metrics port as a second opinion on a member that has not answered after `slow`.
+async fn examine(
+    link: &mut Option<Link>,
+    target: &Target,
+    settings: &Settings,
+    slow: Duration,
+) -> Result<Reading, Fault> {
     let mut runs = false;
     let leaderless = async {
         let Some(managed) = &target.managed else { return pending().await };
-        sleep(METRICS_PORT_AFTER).await;
+        sleep(slow).await;
         // Boxed, like the dial, so that the many probers at rest stay small.
         match Box::pin(metrics_port::has_leader(&target.route, managed.metrics_port)).await {
             Some(false) => return FaultKind::NoLeader.because("it has no leader, and serves only its metrics"),

@@ -1,8 +1,9 @@
 //! What is always put right, with or without a quorum: repair never waits for the health it would restore.
 
-use super::{Fit, Gate, Labels, Pod, View, guard::Guard, storage, view::Seated};
+use super::{Fit, Gate, Labels, Pod, Process, View, guard::Guard, storage, view::Seated};
 use crate::{
     api::{MemberState, names::Ordinal},
+    health::FaultKind,
     render::Boot,
 };
 
@@ -24,7 +25,7 @@ pub enum Chore {
     Label(Ordinal, Labels),
     /// Any change to a Pod makes its kubelet fetch its Secret now, and not within a minute or two.
     Prompt(Ordinal),
-    /// Only ever a Pod that has finished, to hibernate, or a survivor that is to be copied.
+    /// Only ever a Pod that has finished or cannot start, to hibernate, or a survivor that is to be copied.
     DeletePod(Ordinal),
     /// With little patience, for a restore.
     StopPod(Ordinal),
@@ -83,10 +84,15 @@ fn pod(view: &View, member: &Seated) -> Option<Chore> {
         return (admitted && member.furnished && member.has_volume())
             .then(|| Chore::CreatePod(ordinal, boot.unwrap_or(Boot::Fused)));
     };
+    // A founder that says it has no leader has written its data. Fusing it then lets its kubelet catch up during the
+    // election. Its seat is fused only once it has answered, so if it loses that data first, it may found again.
+    let has_data = member.seat.fused || member.answers() || member.failed_with(FaultKind::NoLeader);
+    let fused_early = pod.gate == Gate::Passed && !member.seat.fused;
+    let blown_early = fused_early && pod.process == Process::FuseBlown && !pod.terminating;
     match boot {
-        _ if pod.finished => Some(Chore::DeletePod(ordinal)),
-        _ if pod.gate == Gate::Closed && member.seat.fused => Some(Chore::PassGate(ordinal)),
-        Some(boot) if boot != pod.boot => Some(Chore::SetBoot(ordinal, boot)),
+        _ if pod.finished || blown_early => Some(Chore::DeletePod(ordinal)),
+        _ if pod.gate == Gate::Closed && has_data => Some(Chore::PassGate(ordinal)),
+        Some(boot) if boot != pod.boot && !fused_early => Some(Chore::SetBoot(ordinal, boot)),
         _ => (!pod.adopted && !pod.terminating).then(|| Chore::SetBoot(ordinal, pod.boot.clone())),
     }
 }

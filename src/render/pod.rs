@@ -35,6 +35,10 @@ impl Boot {
         json!({names::INITIAL_STATE_ANNOTATION: state, names::INITIAL_CLUSTER_ANNOTATION: members})
     }
 
+    pub fn votes(&self) -> bool {
+        !matches!(self, Self::Join(_))
+    }
+
     pub fn read(state: &str, members: &str, names: &Names, ordinal: Ordinal) -> Self {
         match state {
             "existing" if members == names.peer_entry(ordinal) => Self::Fused,
@@ -80,7 +84,8 @@ impl Renderer<'_> {
         // Laid on last, so that no template can undo it.
         let mut ours = json!({"metadata": self.of_member(self.owned(&self.names.member(ordinal)), ordinal)});
         ours["metadata"]["labels"][names::SERVING_LABEL] = Value::Null;
-        ours["metadata"]["labels"][names::VOTER_LABEL] = Value::Null;
+        // Set from the start, since a later write would cost its kubelet up to a second.
+        ours["metadata"]["labels"][names::VOTER_LABEL] = json!(boot.votes().then_some("true"));
         ours["metadata"]["annotations"] = boot.annotations(&self.names, ordinal);
         ours["metadata"]["annotations"][names::REPLACE_ANNOTATION] = Value::Null;
         for (annotation, value) in [

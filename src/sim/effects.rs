@@ -8,7 +8,7 @@ use super::{
 use crate::{
     api::{MemberId, names::Ordinal},
     health::Reason,
-    plan::{Call, Chore, Gate, Process, guard::Guard},
+    plan::{Call, Chore, Gate, Labels, Process, guard::Guard},
     platform::Failure,
     render::Boot,
 };
@@ -94,7 +94,8 @@ impl Operator {
             }
             Chore::CreatePod(place, boot) if !model.api.pods.contains_key(&place) => {
                 let gate = if matches!(boot, Boot::Found(_)) { Gate::Closed } else { Gate::None };
-                let (uid, labels, process) = (model.serial(), Default::default(), Process::Starting);
+                let (uid, labels, process) =
+                    (model.serial(), Labels { serving: false, voter: boot.votes() }, Process::Starting);
                 let pod = model::Pod {
                     uid,
                     boot,
@@ -128,6 +129,11 @@ impl Operator {
             }
             Chore::Label(place, labels) => self.pod(model, place)?.labels = labels,
             Chore::GrowClaim(_) | Chore::Prompt(_) => unreachable!("the model never calls for {chore:?}"),
+            Chore::DeletePod(place)
+                if self.pod(model, place)?.process == Process::FuseBlown && !model.checker.opened =>
+            {
+                self.delete_pod(model, place)?
+            }
             Chore::DeletePod(place) | Chore::StopPod(place) => {
                 model.checker.last_fault = model.now;
                 if !self.seen.wanted.hibernate {

@@ -1,7 +1,7 @@
 //! Ways in which etcd operators are known to fail, and bugs that random histories found, each played on purpose.
 
 use super::{Sim, faults::Fault};
-use crate::health::Progress;
+use crate::{health::Progress, render::Boot};
 
 impl Sim {
     fn whole(replicas: usize) -> Self {
@@ -84,6 +84,19 @@ fn a_wiped_lone_member_does_not_found_again() {
     let mut sim = Sim::whole(1);
     sim.suffer(&[Fault::Wipe(0)]);
     sim.expect_held("DataLost", 0);
+}
+
+#[test]
+fn a_founder_that_is_wiped_before_the_first_election_founds_again() {
+    let mut sim = Sim::new(1, 3, true);
+    let late = [Fault::CutKubelet(1), Fault::CutKubelet(2)];
+    sim.suffer(&late);
+    sim.run_until(|model| model.containers.get(&0).is_some_and(|container| container.pod.boot == Boot::Fused));
+    sim.suffer(&[Fault::Wipe(0)]);
+    sim.run_for(10_000);
+    late.into_iter().for_each(|fault| sim.inflict(fault, false));
+    sim.expect_whole(0);
+    assert_eq!(sim.members(), [0, 1, 2]);
 }
 
 #[test]
