@@ -103,6 +103,8 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(command: Command) -> Result<ExitCode, BoxError> {
+    // Each member and each client is a connection, and containerd 2 and systemd start a program with room for 1,024.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
     match command {
         Command::Operator(options) => operator::run(options).await?,
         Command::Gateway(options) => gateway::run(options).await?,

@@ -25,7 +25,8 @@ fn clients_are_kept_off_a_hung_member_and_a_watch_resumes() {
     );
     let read = |name: &str| fs::read_to_string(namespace.dir.join(name)).unwrap();
 
-    let line = format!("quorate gateway --endpoints {} --listen {listen}:2379 {tls}", ips[1]);
+    // With a soft limit on open files that these few connections would pass.
+    let line = format!("prlimit --nofile=12: quorate gateway --endpoints {} --listen {listen}:2379 {tls}", ips[1]);
     let _gateway = Process::start(&mut command(&line), &namespace.dir.join("gateway"));
     eventually("it has found every member", || {
         ["m0", "m2"].iter().all(|member| read("gateway").contains(&format!("available member=\"{member}\"")))
