@@ -16,15 +16,13 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{
     Resource, ResourceExt,
     core::DeserializeGuard,
-    runtime::{
-        Config, Controller, WatchStreamExt, controller::Action, reflector, reflector::ObjectRef, watcher::Event,
-    },
+    runtime::{Controller, WatchStreamExt, controller::Action, reflector, reflector::ObjectRef, watcher::Event},
 };
 use serde::Serialize;
 use serde_json::json;
 use tracing::{Instrument, error, warn};
 
-use super::{Scope, cache::Cached, events};
+use super::{Scope, cache::Cached, events, turn::Turns};
 use crate::{
     api::{BackupStatus, ClusterStatus, RestoreStatus},
     health::{Progress, Reason, Report},
@@ -34,9 +32,6 @@ use crate::{
 
 /// Nothing should depend on this: every change has a trigger. It bounds the harm if one is missed.
 const RESYNC: Duration = Duration::from_mins(5);
-/// Of one kind. Without a limit, a restart queues a whole fleet's requests at once: they hold their memory while they
-/// wait, and then all miss their deadlines. Probes run apart from this.
-const RECONCILES_AT_ONCE: u16 = 64;
 
 pub trait Status: Clone + Default + PartialEq + Serialize + Send + Sync {
     fn stalled(why: Reason, generation: i64, before: &Self) -> Self;
@@ -124,12 +119,14 @@ struct Context<K: Kind> {
     waker: Waker<K>,
     store: reflector::Store<Guarded<K>>,
     slots: Mutex<HashMap<Ref<K>, Slot<K>>>,
+    turns: Turns,
 }
 
 pub async fn run<K: Kind>(scope: Arc<Scope>, waker: Waker<K>, wakes: UnboundedReceiver<Ref<K>>) {
     let (store, writer) = reflector::store();
     let events = scope.watches.watch(K::WATCH, scope.watched::<Guarded<K>>(), "").map(Ok);
-    let context = Arc::new(Context { scope, waker, store: store.clone(), slots: Mutex::default() });
+    let context =
+        Arc::new(Context { scope, waker, store: store.clone(), slots: Mutex::default(), turns: Turns::default() });
     let tidy = context.clone();
     let changed = events
         .modify(|object| {
@@ -152,7 +149,6 @@ pub async fn run<K: Kind>(scope: Arc<Scope>, waker: Waker<K>, wakes: UnboundedRe
         })
     });
     Controller::for_stream(applied, store)
-        .with_config(Config::default().concurrency(RECONCILES_AT_ONCE))
         .reconcile_on(wakes)
         .run(reconcile, |_, never, _| match *never {}, context)
         .for_each(|_| async {})
@@ -163,7 +159,14 @@ async fn reconcile<K: Kind>(
     object: Arc<Guarded<K>>,
     context: Arc<Context<K>>,
 ) -> Result<Action, std::convert::Infallible> {
-    let (key, began) = (ObjectRef::from_obj(&*object), Instant::now());
+    let key = ObjectRef::from_obj(&*object);
+    Ok(context.turns.take(|| reconcile_now(key, &context)).await)
+}
+
+async fn reconcile_now<K: Kind>(key: Ref<K>, context: &Context<K>) -> Action {
+    // It may have changed, or gone, while it waited for its turn.
+    let Some(object) = context.store.get(&key) else { return Action::await_change() };
+    let began = Instant::now();
     let slot = lock(&context.slots).remove(&key).filter(|slot| slot.uid == object.uid());
     let fresh = || Slot {
         uid: object.uid(),
@@ -175,12 +178,12 @@ async fn reconcile<K: Kind>(
     let mut slot = slot.unwrap_or_else(fresh);
     let span =
         tracing::info_span!(parent: None, "resource", kind = %K::kind(&()), namespace = key.namespace, name = key.name);
-    let again = Box::pin(serve(&object, &mut slot, &context)).instrument(span).await;
+    let again = serve(&object, &mut slot, context).instrument(span).await;
     context.scope.metrics.reconciled(K::WATCH, began.elapsed());
     if context.store.get(&key).is_some() {
         lock(&context.slots).insert(key, slot);
     }
-    Ok(Action::requeue(again.map_or(RESYNC, |again| again.min(RESYNC))))
+    Action::requeue(again.map_or(RESYNC, |again| again.min(RESYNC)))
 }
 
 async fn serve<K: Kind>(object: &Guarded<K>, slot: &mut Slot<K>, context: &Context<K>) -> Option<Duration> {

@@ -16,6 +16,7 @@ mod reference;
 mod reporter;
 mod restore;
 mod schedule;
+mod turn;
 
 use std::sync::Arc;
 

@@ -19,7 +19,7 @@ use crate::{
         names::{self, Ordinal},
     },
     client::etcd::Etcd,
-    controller::{driver::Kind, job},
+    controller::{driver::Kind, job, turn::await_members},
     health::{Fault, FaultKind, Reason},
     plan::{Act, Call, Chore, Observed, Record},
     platform::{Failure, drift::Change, objects::Address, worst},
@@ -54,7 +54,8 @@ impl Live<'_> {
         call: impl Fn(Etcd) -> F,
     ) -> Result<(), Failure> {
         let via = self.cluster.names().member(via);
-        async { self.memory.monitor.caller(&via)?.call(call).await }.await.map_err(|fault| declined(doing, &via, fault))
+        let answer = await_members(async { self.memory.monitor.caller(&via)?.call(call).await });
+        answer.await.map_err(|fault| declined(doing, &via, fault))
     }
 
     async fn call(&self, call: Call, via: Ordinal) -> Result<(), Failure> {

@@ -20,6 +20,7 @@ use crate::{
     controller::{
         cache,
         pod_status::{self, EXPLAIN_AFTER},
+        turn::await_members,
     },
     health::{Progress, Vitals},
     plan::{Entry, Job, Member, Observed, Quorum, Record, Wanted},
@@ -36,7 +37,7 @@ impl Live<'_> {
         self.record = self.snapshot.record()?;
         self.aim();
         if sight == Sight::Probed {
-            self.memory.monitor.refresh().await;
+            await_members(self.memory.monitor.refresh()).await;
         }
         self.fixtures = self.record.as_ref().map_or_else(Fixtures::default, |record| {
             let render = &Renderer::new(cluster, &scope.site, &record.token);

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
@@ -12,7 +13,7 @@ use crate::{
         names::{self, Names, Ordinal},
     },
     client::{Credentials, Route, retry},
-    controller::pod_status,
+    controller::{pod_status, turn::await_members},
     health::Expect,
     monitor::{Managed, Settings, Target},
     pki::keys::Phase,
@@ -95,7 +96,7 @@ impl Live<'_> {
                     .then(|| certificate.to_vec())
             })
         };
-        let checks = futures::future::join_all(self.record.as_ref()?.seats.keys().filter_map(check)).await;
+        let checks = await_members(join_all(self.record.as_ref()?.seats.keys().filter_map(check))).await;
         let again = (!checks.is_empty()).then_some(HANDSHAKE);
         keyring.presented.extend(checks.into_iter().flatten());
         again

@@ -14,7 +14,7 @@ use crate::{
         work::{Cause, Flaw},
     },
     client::metrics_port,
-    controller::job,
+    controller::{job, turn::await_members},
     health::FaultKind,
     plan::{Observed, Record, Request},
     platform::Failure,
@@ -100,7 +100,7 @@ impl Live<'_> {
             let standing = tokio::time::timeout(deadline, metrics_port::standing(&target.route, METRICS_PORT)).await;
             Some((names.ordinal(&target.name)?, standing.ok()?))
         });
-        for (ordinal, standing) in join_all(standings).await.into_iter().flatten() {
+        for (ordinal, standing) in await_members(join_all(standings)).await.into_iter().flatten() {
             seen.members.entry(ordinal).or_default().standing = standing;
         }
     }
