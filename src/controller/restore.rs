@@ -98,7 +98,7 @@ impl EtcdRestore {
 
 fn serves(cluster: &EtcdCluster, snapshot: &Snapshot, record: &Record) -> bool {
     let routed = snapshot.pods.values().any(|pod| {
-        let ready = pod_status::condition(pod, "Ready").is_some_and(|ready| ready.status == "True");
+        let ready = pod_status::holds(pod, "Ready");
         ready && pod.labels().contains_key(SERVING_LABEL) && pod.labels().get(TOKEN_LABEL) == Some(&record.token)
     });
     routed && cluster.status.as_ref().is_some_and(|status| status.cluster_id == record.cluster_id)

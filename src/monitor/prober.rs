@@ -46,8 +46,8 @@ pub(super) async fn run(cell: Arc<Cell>, board: Arc<Board>) {
             let leaderless = state.vitals.failed_with(FaultKind::NoLeader);
             (state.target.clone(), state.settings.clone(), state.vitals.patience(), leaderless)
         };
-        let unheard_founder = target.expect.member.is_none() && !leaderless;
-        let slow = if unheard_founder { FOUNDERS_METRICS_PORT_AFTER } else { METRICS_PORT_AFTER };
+        let is_new = target.expect.member.is_none() && !leaderless;
+        let slow = if is_new { FOUNDERS_METRICS_PORT_AFTER } else { METRICS_PORT_AFTER };
         link.take_if(|link| !Arc::ptr_eq(&link.credentials, &settings.credentials) || link.until < Instant::now());
         let began = Instant::now();
         let overdue = async {
@@ -93,12 +93,14 @@ async fn examine(
     let mut runs = false;
     let leaderless = async {
         let Some(managed) = &target.managed else { return pending().await };
-        sleep(slow).await;
-        // Boxed, like the dial, so that the many probers at rest stay small.
-        match Box::pin(metrics_port::has_leader(&target.route, managed.metrics_port)).await {
-            Some(false) => return FaultKind::NoLeader.because("it has no leader, and serves only its metrics"),
-            Some(true) => runs = true,
-            None => {}
+        // etcd opens its client port before it has read its data, and its metrics port after.
+        while !runs {
+            sleep(slow).await;
+            // Boxed, like the dial, so that the many probers at rest stay small.
+            match Box::pin(metrics_port::has_leader(&target.route, managed.metrics_port)).await {
+                Some(false) => return FaultKind::NoLeader.because("it has no leader, and serves only its metrics"),
+                has_leader => runs = has_leader.is_some(),
+            }
         }
         pending().await
     };

@@ -3,11 +3,11 @@
 use super::{
     Auth, Decision, Founding, Gate, Member, Observed, Pending, Process, Record, Seat, View, guard::Guard, view::Seated,
 };
-use crate::{health::Reason, render::Boot};
+use crate::{api::names::CLUSTER_LABEL, health::Reason, render::Boot};
 
 /// What to do when there is no record.
 pub(super) fn begin(seen: &Observed) -> Decision {
-    let (state, selector) = (seen.names.state(), format!("quorate.dev/cluster={}", seen.names.cluster));
+    let (state, selector) = (seen.names.state(), format!("{CLUSTER_LABEL}={}", seen.names.cluster));
     let claims = || seen.members.iter().filter_map(|(ordinal, member)| Some((*ordinal, member.claim.as_ref()?)));
     let kept = || claims().filter(|(_, claim)| !claim.terminating);
     let current = || kept().filter(|(_, claim)| !claim.retired);

@@ -137,7 +137,7 @@ impl Objects {
 
     /// `patch` must hold the UID or resourceVersion that it is meant for.
     pub async fn patch(&self, at: &Address, patch: &Value) -> Result<(), Failure> {
-        self.change("Updating", at, Method::PATCH, "?fieldManager=quorate", MERGE, patch).await
+        self.change("Updating", at, Method::PATCH, &format!("?fieldManager={}", names::MANAGER), MERGE, patch).await
     }
 
     pub async fn patch_metadata<K: Resource<DynamicType = ()>>(
@@ -171,7 +171,7 @@ impl Objects {
         let metadata = json!({"name": object.name_any(), "uid": object.uid()});
         let body =
             json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata, "status": status});
-        let suffix = "/status?fieldManager=quorate&force=true";
+        let suffix = &format!("/status?fieldManager={}&force=true", names::MANAGER);
         self.change("Reporting on", &Address::of(object), Method::PATCH, suffix, "application/apply-patch+yaml", &body)
             .await
     }

@@ -69,7 +69,7 @@ fn frames(body: RecvStream) -> Frames {
             None => (body.trailers().await.transpose()?.map(Frame::trailers), None),
         })
     };
-    StreamBody::new(stream::unfold(Some(body), next).map(|frame| frame.map_err(cause)).boxed())
+    StreamBody::new(stream::unfold(Some(body), next).fuse().map(|frame| frame.map_err(cause)).boxed())
 }
 
 /// h2's errors do not name an I/O error as their source.

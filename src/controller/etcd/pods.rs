@@ -12,7 +12,7 @@ use crate::{
     api::names::{self, Ordinal},
     controller::{
         nodes::Nodes,
-        pod_status::{blocked, condition, containers, last_words, phase},
+        pod_status::{blocked, containers, holds, last_words, phase},
     },
     plan::{self, Gate, Labels, Process},
     render::{Boot, Makings, Renderer, secrets},
@@ -32,7 +32,6 @@ pub fn pod(
     let (cluster, now) = (render.cluster, Timestamp::now());
     let note = |name| pod.annotations().get(name).map_or("", String::as_str);
     let label = |name| pod.labels().get(name).is_some_and(|value| value == "true");
-    let holds = |type_| condition(pod, type_).is_some_and(|condition| condition.status == "True");
     let mut gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
     let differs = |name, wanted: fn(&Secret) -> String| {
         makings.as_ref().is_some_and(|makings| note(name) != wanted(makings.secret))
@@ -46,7 +45,7 @@ pub fn pod(
             ordinal,
         ),
         gate: match gates.any(|gate| gate.condition_type == names::FUSE_GATE) {
-            true if holds(names::FUSE_GATE) => Gate::Passed,
+            true if holds(pod, names::FUSE_GATE) => Gate::Passed,
             true => Gate::Closed,
             false => Gate::None,
         },
@@ -54,7 +53,7 @@ pub fn pod(
         adopted: pod.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref()),
         node: pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()).map(|name| nodes.place(name)),
         process: process(pod),
-        ready: holds("Ready"),
+        ready: holds(pod, "Ready"),
         terminating: pod.metadata.deletion_timestamp.is_some(),
         lingers: pod.metadata.deletion_timestamp.as_ref().is_some_and(|due| now.duration_since(due.0).as_secs() > 10),
         finished: matches!(phase(pod), "Failed" | "Succeeded") && pod.metadata.deletion_timestamp.is_none(),
