@@ -25,6 +25,12 @@ pub fn until(began: Instant, limit: u64, mut holds: impl FnMut() -> bool) -> f64
     began.elapsed().as_secs_f64()
 }
 
+/// For what a measurement rests on.
+#[track_caller]
+pub fn require(limit: u64, holds: impl FnMut() -> bool) {
+    assert!(until(Instant::now(), limit, holds).is_finite(), "it did not come about within {limit} s");
+}
+
 pub fn timed(work: impl FnOnce()) -> f64 {
     let began = Instant::now();
     work();

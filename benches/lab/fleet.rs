@@ -13,7 +13,6 @@ use crate::{
 /// Each cluster has a block of four addresses under one of these. The second network swallows every packet.
 const LIVE: Ipv4Addr = Ipv4Addr::new(10, 91, 0, 0);
 const DEAD: Ipv4Addr = Ipv4Addr::new(10, 92, 0, 0);
-const WINDOW: f64 = 20.0;
 
 fn member(cluster: usize, n: u32) -> Ipv4Addr {
     Ipv4Addr::from_bits(if cluster % 10 == 9 { DEAD } else { LIVE }.to_bits() + 4 * (cluster as u32 + 1) + n)
@@ -36,7 +35,7 @@ pub fn watched() {
     let mut stand_ins = command(&format!("load fleet {} {}", ca.file("fleet", "crt"), ca.file("fleet", "key")));
     let _stand_ins = Process::start(&mut stand_ins, &namespace.dir.join("log"));
     let clusters = format!("/apis/quorate.dev/v1alpha1/namespaces/{}/externalclusters", namespace.name);
-    let mut made = 0;
+    let (mut made, window) = (0, setting("WINDOW", &[20])[0] as f64);
     for size in setting("FLEETS", &[1, 100, 1000, 5000]) {
         // The dead ones answer at first, so that all their members are known and probed.
         let counted = |outcome: &str| {
@@ -53,15 +52,15 @@ pub fn watched() {
             );
         }
         made = size;
-        until(Instant::now(), 240, || counted("ensured") == 3 * size as isize);
+        require(240, || counted("ensured") == 3 * size as isize);
         let _black_hole = Cut::between([(format!("{DEAD}/16"), "0.0.0.0/0")]);
         rest(25.0);
 
         let pid = hosts::container_pid(&namespace.operator()).unwrap();
         let (writes, cpu) = (namespace.writes().len(), cpu_seconds(pid));
-        rest(WINDOW);
+        rest(window);
         let at_rest = [
-            (cpu_seconds(pid) - cpu) / WINDOW,
+            (cpu_seconds(pid) - cpu) / window,
             memory(pid, "VmRSS").unwrap(),
             (namespace.writes().len() - writes) as f64,
         ];
@@ -70,7 +69,7 @@ pub fn watched() {
         let rows = (0..runs().min(3)).map(|round| {
             let number = round.min(size - 1);
             let cluster = namespace.find("ExternalCluster", &format!("c{number}"));
-            until(Instant::now(), 60, || cluster.tally() == [3, 0, 0]);
+            require(60, || cluster.tally() == [3, 0, 0]);
             rest_at_random(0.0);
             let (began, _cut) = (Instant::now(), Cut::between([(member(number, 2).to_string(), "0.0.0.0/0")]));
             [until(began, 60, || cluster.tally()[2] > 0)]

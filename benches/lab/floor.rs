@@ -64,9 +64,9 @@ impl Bare<'_> {
         for n in 0..3 {
             let path = format!("/api/v1/namespaces/{}/pods/{}", self.namespace.name, self.member(n));
             send("DELETE", &path, &json!({}));
-            crate::figures::until(std::time::Instant::now(), 60, || get(&path).is_null());
+            crate::figures::require(60, || get(&path).is_null());
             self.start(n);
-            crate::figures::until(std::time::Instant::now(), 60, || self.is_ready());
+            crate::figures::require(60, || self.is_ready());
         }
     }
 }

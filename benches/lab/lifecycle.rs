@@ -8,6 +8,10 @@ const LIMIT: u64 = 400;
 const NOTICE_LIMIT: u64 = 60;
 const HEAL_LIMIT: u64 = 180;
 
+fn at_once<T: Sync>(items: &[T], each: impl Fn(&T) + Sync) {
+    std::thread::scope(|scope| items.iter().for_each(|item| drop(scope.spawn(|| each(item)))));
+}
+
 pub fn start() {
     for (count, runs) in [(1, runs()), (10, runs().min(3))] {
         // By turns, so that whatever else the machine is doing falls on both alike.
@@ -21,7 +25,7 @@ pub fn start() {
                 (0..count).map(|n| Bare { namespace: &subject.namespace, name: format!("bare{round}x{n}") }).collect();
             rest_at_random(2.0);
             let began = Instant::now();
-            bare.iter().for_each(Bare::create);
+            at_once(&bare, Bare::create);
             let floor = until(began, LIMIT, || {
                 while bare.pop_if(|bare| bare.is_ready()).is_some() {}
                 bare.is_empty()
@@ -30,7 +34,7 @@ pub fn start() {
             let mut names: Vec<_> = (0..count).map(|n| format!("run{round}x{n}")).collect();
             rest_at_random(0.0);
             let began = Instant::now();
-            names.iter().for_each(|name| subject.create(name));
+            at_once(&names, |name| subject.create(name));
             let ready = until(began, LIMIT, || {
                 while names.pop_if(|name| subject.is_ready(name, 3)).is_some() {}
                 names.is_empty()
@@ -47,7 +51,7 @@ pub fn faults() {
     let rows = (0..runs()).map(|round| {
         let name = &format!("run{round}");
         let settle = || {
-            until(Instant::now(), LIMIT, || subject.is_ready(name, 3));
+            require(LIMIT, || subject.is_ready(name, 3));
             // etcd takes no membership change for five seconds after a member connects.
             rest_at_random(6.0);
         };
@@ -55,7 +59,8 @@ pub fn faults() {
         let status_differs = |before: &serde_json::Value| subject.object(name)["status"] != *before;
         subject.create(name);
         settle();
-        let memory = memory(hosts::container_pid(&subject.operator()).unwrap(), "VmRSS").unwrap();
+        let operator = hosts::container_pid(&subject.operator()).unwrap();
+        let [memory, heap] = ["VmRSS", "RssAnon"].map(|field| memory(operator, field).unwrap());
 
         let (pid, before) = (hosts::container_pid(&victim(0)).unwrap(), subject.object(name)["status"].take());
         let began = Instant::now();
@@ -64,6 +69,7 @@ pub fn faults() {
         settle();
 
         let (ip, before) = (text(&victim(1)["status"]["podIP"]), subject.object(name)["status"].take());
+        require(10, || subject.is_routed(&ip));
         // Its own kubelet still reaches it, as on a node that is cut off.
         let others =
             subject.pods(name).into_iter().chain([subject.operator()]).map(|pod| text(&pod["status"]["podIP"]));
@@ -89,6 +95,7 @@ pub fn faults() {
         let began = Instant::now();
         subject.scale(name, 5);
         let grown = until(began, HEAL_LIMIT, || subject.is_ready(name, 5));
+        subject.confirm(name, 5);
         subject.scale(name, 3);
         settle();
 
@@ -98,7 +105,7 @@ pub fn faults() {
         fs::read_dir(subject.volume(&pod)).unwrap().for_each(|entry| drop(fs::remove_dir_all(entry.unwrap().path())));
         let began = Instant::now();
         run(&format!("kill -KILL {}", hung.0));
-        until(began, 5, || !subject.is_ready(name, 3));
+        require(5, || !subject.is_ready(name, 3));
         // A member that restarts empty under its old ID can look well for a moment.
         let mut healed = 0.0;
         let lasting = until(began, HEAL_LIMIT, || {
@@ -107,12 +114,14 @@ pub fn faults() {
             whole && until(Instant::now(), 3, || !subject.is_ready(name, 3)).is_infinite()
         });
         let healed = if lasting.is_finite() { healed } else { lasting };
+        subject.confirm(name, 3);
         subject.clear();
-        [memory, crash, noticed, unrouted, grown, healed]
+        [memory, heap, crash, noticed, unrouted, grown, healed]
     });
     report(
         [
             "operator's memory with one cluster, MiB",
+            "of which is not mapped from files, MiB",
             "a crashed member in status, s",
             "a black-holed member in status, s",
             "a black-holed member out of the Service, s",
@@ -127,7 +136,7 @@ pub fn rolling() {
     let subject = Subject::new();
     let bare = Bare { namespace: &subject.namespace, name: "bare".into() };
     bare.create();
-    until(Instant::now(), LIMIT, || bare.is_ready());
+    require(LIMIT, || bare.is_ready());
     subject.create("demo");
     let cluster = subject.namespace.find("EtcdCluster", "demo");
     cluster.ready();

@@ -94,6 +94,14 @@ impl Subject {
         pods.len() == size && pods.iter().all(|pod| voters(pod) == size)
     }
 
+    /// Holds our own status to etcd's word too, once the clock has stopped.
+    pub fn confirm(&self, name: &str, size: usize) {
+        if !Self::is_other() {
+            let list = self.namespace.find("EtcdCluster", name).etcdctl("member list");
+            assert_eq!(list.lines().filter(|member| member.ends_with("false")).count(), size, "{list}");
+        }
+    }
+
     pub fn follower(&self, name: &str) -> Value {
         let follows = |pod: &Value| {
             if !Self::is_other() {

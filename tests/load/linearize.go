@@ -79,6 +79,7 @@ func linearize(ctx context.Context) (outcome verdict) {
 	outcome.result = writeAndCheck(ctx)
 	running.Wait()
 	history := slices.Concat(histories...)
+	history = append(history, readEveryKey(history, began)...)
 	for _, operation := range history {
 		switch asked, answer := operation.Input.(request), operation.Output.(reply); {
 		case answer.unknown:
@@ -95,6 +96,18 @@ func linearize(ctx context.Context) (outcome verdict) {
 	plantStaleRead(history)
 	outcome.Planted = porcupine.CheckOperationsTimeout(register, history, 5*time.Minute)
 	return outcome
+}
+
+// readEveryKey shows a key that went back in an outage which outlasted its life.
+func readEveryKey(history []porcupine.Operation, began time.Time) (reads []porcupine.Operation) {
+	client := connect()
+	for _, part := range byKey(history) {
+		asked := request{key: part[0].Input.(request).key}
+		call := int64(time.Since(began))
+		answer := must(send(client, asked))
+		reads = append(reads, porcupine.Operation{Input: asked, Call: call, Output: answer, Return: int64(time.Since(began))})
+	}
+	return reads
 }
 
 // plantStaleRead makes one read return a value that its own client had written and then overwritten.

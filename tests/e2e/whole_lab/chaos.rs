@@ -19,6 +19,8 @@ enum Fault {
     Kill,
     Hang,
     Wipe,
+    /// Unlike a wipe, this proves no loss, so the member is replaced only after `repair.after`.
+    Garble,
     DeletePod,
     StopNode,
     CutNode,
@@ -64,7 +66,7 @@ impl Chaos<'_> {
         Some(match fault {
             Kill => Box::new(kill(pid()?)?),
             Hang => Box::new(Hung::attempt(pid()?)?),
-            Wipe => {
+            Wipe | Garble => {
                 // Asked of the members themselves, since the operator may be down and its status old.
                 let health = cluster.try_etcdctl("endpoint health --cluster --command-timeout 2s");
                 let voters = cluster.try_etcdctl("member list --command-timeout 2s").ok()?;
@@ -72,7 +74,13 @@ impl Chaos<'_> {
                 (health.is_ok() && is_voter && voters.lines().count() >= 3 && !voters.contains(", true"))
                     .then_some(())?;
                 let hung = Hung::attempt(pid()?)?;
-                fs::remove_dir_all(cluster.volume(member).join("data")).unwrap();
+                let data = cluster.volume(member).join("data");
+                if fault == Wipe {
+                    fs::remove_dir_all(data)
+                } else {
+                    fs::write(data.join("member/snap/db"), [7; 1 << 16])
+                }
+                .unwrap();
                 Box::new(kill(hung.0))
             }
             DeletePod => Box::new(
@@ -118,14 +126,24 @@ impl Chaos<'_> {
         })
     }
 
+    /// By etcd's own word.
+    fn is_as_asked(&self) -> bool {
+        let (cluster, spec) = (self.cluster, &self.cluster.object()["spec"]);
+        let Ok(members) = cluster.try_etcdctl("endpoint status --cluster -w json") else { return false };
+        let members: Value = members.parse().unwrap();
+        let is_right =
+            |member: &&Value| member["Status"]["version"] == spec["version"] && member["Status"]["isLearner"] != true;
+        spec["replicas"] == items(&members).iter().filter(is_right).count()
+            && spec["replicas"] == items(&members).len()
+            && cluster.try_etcdctl("endpoint health --cluster").is_ok()
+    }
+
     /// Ends every fault and gives the operator time, so that the next ones find a cluster to hurt.
     fn calm(&mut self) {
         self.running.clear();
         // The kubelet waits up to five minutes to restart a container that has been killed again and again.
         let began = Instant::now();
-        while !(self.cluster.condition("Ready").starts_with("True")
-            && self.cluster.try_etcdctl("endpoint health --cluster").is_ok())
-        {
+        while !(self.cluster.condition("Ready").starts_with("True") && self.is_as_asked()) {
             assert!(began.elapsed() < Duration::from_mins(8), "it did not become Ready by itself");
             std::thread::sleep(Duration::from_millis(500));
         }
@@ -151,6 +169,9 @@ fn nothing_acknowledged_is_lost_and_the_history_is_linearizable() {
         rng.shuffle(&mut deck);
         // A wipe needs a whole cluster, which it is surest to find first.
         deck.sort_by_key(|fault| *fault != Wipe);
+        if dealt.get(&Wipe) > dealt.get(&Garble) {
+            deck[0] = Garble;
+        }
         for fault in deck {
             let (pick, lasts, pause) = (rng.usize(..1000), rng.u64(2..30), rng.u64(500..5000));
             let Some(running) = chaos.inflict(fault, pick).or_else(|| chaos.inflict(fault, pick + 1)) else { continue };
@@ -165,6 +186,10 @@ fn nothing_acknowledged_is_lost_and_the_history_is_linearizable() {
     let outcome = clients.finish();
     println!("{dealt:?} in {:.0?}\n{outcome}", began.elapsed());
     assert_eq!((&outcome["history"], &outcome["withPlantedStaleRead"]), (&json!("Ok"), &json!("Illegal")));
+    assert!(
+        faults < 100 || DECK.iter().chain([&Garble]).all(|fault| dealt.contains_key(fault)),
+        "a kind was never dealt"
+    );
     for count in ["acknowledged", "reads", "writes", "swaps"] {
         assert!(outcome[count].as_u64().unwrap() >= 20 * faults, "too few {count} to prove anything");
     }
