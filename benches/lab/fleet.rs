@@ -54,7 +54,13 @@ pub fn watched() {
         made = size;
         require(240, || counted("ensured") == 3 * size as isize);
         let _black_hole = Cut::between([(format!("{DEAD}/16"), "0.0.0.0/0")]);
-        rest(25.0);
+        // Three deadlines make a member Unhealthy, and the API server then has each change to store.
+        rest(20.0);
+        require(240, || {
+            let writes = namespace.writes().len();
+            rest(4.0);
+            writes == namespace.writes().len()
+        });
 
         let pid = hosts::container_pid(&namespace.operator()).unwrap();
         let (writes, cpu) = (namespace.writes().len(), cpu_seconds(pid));

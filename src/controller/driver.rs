@@ -110,6 +110,8 @@ struct Slot<K: Kind> {
     memory: Option<K::Memory>,
     /// The cache may not show it yet.
     written: Option<K::Status>,
+    /// The cached version that it was written over.
+    overwritten: Option<String>,
     reporting: Backoff,
     panicking: Backoff,
 }
@@ -172,6 +174,7 @@ async fn reconcile_now<K: Kind>(key: Ref<K>, context: &Context<K>) -> Action {
         uid: object.uid(),
         memory: None,
         written: None,
+        overwritten: None,
         reporting: Backoff::default(),
         panicking: Backoff::default(),
     };
@@ -223,7 +226,9 @@ async fn serve<K: Kind>(object: &Guarded<K>, slot: &mut Slot<K>, context: &Conte
             })
         }
     };
-    let due = outcome.status.filter(|status| *status != before || cached.is_some_and(|cached| cached != status));
+    // A cache that has yet to show our write is no sign that somebody has changed the status.
+    let live = cached.filter(|_| slot.overwritten != object.resource_version());
+    let due = outcome.status.filter(|status| *status != before || live.is_some_and(|live| live != status));
     let retry = match due {
         Some(status) => report(object, slot, &before, status, scope).await,
         None => None,
@@ -247,7 +252,8 @@ async fn report<K: Kind>(
             for (warning, event) in Status::events(before, &status) {
                 scope.objects.announce(object, warning, &event).await;
             }
-            (slot.written, slot.reporting) = (Some(status), Backoff::default());
+            (slot.written, slot.overwritten) = (Some(status), object.resource_version());
+            slot.reporting = Backoff::default();
             None
         }
         Err(Failure::Stale) => None,

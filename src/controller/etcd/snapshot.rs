@@ -10,6 +10,7 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
+use serde_json::json;
 
 use crate::{
     api::{
@@ -22,7 +23,8 @@ use crate::{
     },
     health::Reason,
     plan::Record,
-    platform::Failure,
+    platform::{Failure, objects::is_ours},
+    render,
 };
 
 pub const STATE_KEY: &str = "state.json";
@@ -58,7 +60,7 @@ impl Snapshot {
     pub async fn read(scope: &Scope, cluster: &EtcdCluster) -> Result<Self, Failure> {
         let names = &cluster.names();
         // The record first. A write that finds it unchanged then knows that no other step came between.
-        let state = list::<ConfigMap>(scope, names).await?.remove(&names.state());
+        let state = state(scope, names).await?;
         let current = async {
             let current = scope.api::<EtcdCluster>(&names.namespace).get_metadata_opt(&names.cluster).await;
             let current = current.map_err(|error| Failure::of("Reading this resource", &error))?;
@@ -105,6 +107,13 @@ impl Snapshot {
             Failure::Lasting(Reason::new("RecordsDisagree", message))
         })
     }
+}
+
+/// By name, because a list waits up to 100 ms for the API server's own cache.
+async fn state(scope: &Scope, names: &Names) -> Result<Option<Arc<ConfigMap>>, Failure> {
+    let state = scope.api::<ConfigMap>(&names.namespace).get_opt(&names.state()).await;
+    let state = state.map_err(|error| Failure::of(&format!("Reading ConfigMap {}", names.state()), &error))?;
+    Ok(state.filter(|state| is_ours(&json!({"metadata": render::kept(names, "")}), &json!(state))).map(Arc::new))
 }
 
 async fn list<K: Cached>(scope: &Scope, names: &Names) -> Result<ByName<K>, Failure> {
