@@ -102,6 +102,7 @@ impl Subject {
         }
     }
 
+    /// One that has not been restarted, or its kubelet would wait ten seconds before starting it again.
     pub fn follower(&self, name: &str) -> Value {
         let follows = |pod: &Value| {
             if !Self::is_other() {
@@ -110,7 +111,8 @@ impl Subject {
             let status = ask(pod, "maintenance/status", "{}");
             status["leader"] != status["header"]["member_id"]
         };
-        self.pods(name).into_iter().find(follows).unwrap()
+        let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].as_u64();
+        self.pods(name).into_iter().filter(follows).min_by_key(restarts).unwrap()
     }
 
     pub fn volume(&self, pod: &Value) -> std::path::PathBuf {
