@@ -37,6 +37,8 @@ fn patroni_elects_a_primary_and_keeps_it_while_a_member_is_replaced() {
     namespace.example("patroni");
     let cluster = namespace.find("EtcdCluster", "patroni-etcd");
     cluster.ready();
+    // Patroni exits if its first connection is refused, and here no kubelet starts it again.
+    cluster.etcdctl("endpoint health");
     // PostgreSQL will not run as root, and the lab's own folder is root's.
     let (home, ip) = (tempfile::tempdir().unwrap(), address());
     fs::set_permissions(&home, fs::Permissions::from_mode(0o777)).unwrap();

@@ -228,6 +228,8 @@ impl Drop for Namespace {
     fn drop(&mut self) {
         if thread::panicking() {
             eprintln!("{}", self.describe());
+            let logs = format!("find {} -maxdepth 1 -name *log -exec tail -v -n 40 {{}} +", self.dir.display());
+            eprintln!("{}", attempt(&mut command(&logs), "").unwrap_or_default());
         }
         let quietly = |line: String| drop(attempt(&mut command(&line), ""));
         quietly(format!("helm uninstall {} -n operators", self.name));
